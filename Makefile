@@ -1,0 +1,36 @@
+# Every target sets up .venv first. Inside an environment of your own: make test VENV=$CONDA_PREFIX
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+INSTALLED := $(VENV)/.vidcap-installed
+
+.PHONY: install experiment study test lint benchmark
+
+install: $(INSTALLED)
+
+$(INSTALLED): setup.cfg pyproject.toml
+	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install -e '.[dev]'
+	touch $@
+
+experiment: install
+	$(if $(NAME),,$(error name an experiment, as in `make experiment NAME=apml_demo`; `$(BIN)/vidcap list` shows all))
+	$(BIN)/vidcap run $(NAME) $(ARGS)
+
+study: install
+	$(if $(NAME),,$(error name a study, as in `make study NAME=demo`; `$(BIN)/vidcap list` shows all))
+	$(BIN)/vidcap study $(NAME) $(ARGS)
+
+test: install
+	$(BIN)/python -m pytest -n 2 --dist loadfile $(ARGS)
+
+benchmark: install
+	$(BIN)/python -m benchmarks $(ARGS)
+
+# mypy does not read package_dir, so it checks a tree of links laid out as the wheel is.
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	rm -rf build/typecheck && mkdir -p build/typecheck/vidcap
+	ln -s "$(CURDIR)"/src/vidcap/* "$(CURDIR)/data_modules" "$(CURDIR)/experiments" build/typecheck/vidcap/
+	cd build/typecheck && "$(abspath $(BIN))/mypy" --config-file ../../setup.cfg --cache-dir ../../.mypy_cache vidcap

@@ -1,0 +1,11 @@
+"""LightningDataModules. A new data set derives from `CaptionDataModule` and implements `read_clips`."""
+
+from vidcap.clip import Clip
+from vidcap.data_modules.base import CaptionDataModule
+from vidcap.data_modules.demo import Demo
+from vidcap.data_modules.folder import Folder
+from vidcap.data_modules.msrvtt import MSRVTT, MSRVTT1k
+from vidcap.data_modules.msvd import MSVD
+from vidcap.data_modules.vatex import VATEX
+
+__all__ = ["MSRVTT", "MSVD", "VATEX", "CaptionDataModule", "Clip", "Demo", "Folder", "MSRVTT1k"]

@@ -1,0 +1,199 @@
+"""Batches as pure functions of their number, so that workers, processes and restarts all agree."""
+
+import functools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch.utils.data import Dataset, DistributedSampler
+
+from vidcap.batch import Batch, Captions, Clips, Needs
+from vidcap.clip import Clip
+from vidcap.features.feature_set import FeatureSet
+from vidcap.features.store import Store, keys_of
+from vidcap.text.vocabulary import Vocabulary
+
+Indices = NDArray[np.int64]
+
+
+class Split:
+    """Clips that have features, possibly from several data sets."""
+
+    def __init__(self, members: Sequence[tuple[FeatureSet, int]]) -> None:
+        self.members = members
+        self.clips: list[Clip] = [features.clips[index] for features, index in members]
+
+    def __len__(self) -> int:
+        return len(self.members)
+
+    def read(self, indices: Indices, views: Indices | None = None) -> Clips:
+        """The plain view of the given clips, then the (C, k) augmented `views`."""
+        plain = np.zeros((len(indices), 1), np.int64)
+        views = plain if views is None else np.concatenate([plain, views], 1)
+        owners = [self.members[index][0] for index in indices]
+        rows = np.array([self.members[index][1] for index in indices])
+        cuts = [0, *(i for i in range(1, len(owners)) if owners[i] is not owners[i - 1]), len(owners)]
+        parts = [owners[a].read(rows[a:b], views[a:b]) for a, b in zip(cuts, cuts[1:], strict=False)]
+        features = (
+            parts[0] if len(parts) == 1 else {name: torch.cat([p[name] for p in parts]) for name in parts[0]}
+        )
+        return Clips([self.clips[index].id for index in indices], features)
+
+
+@dataclass
+class CaptionPacker:
+    vocabulary: Vocabulary
+    sentences: Store | None
+    frames: int
+
+    def __call__(self, clips: Sequence[Clip], samples: Sequence[tuple[int, int]]) -> Captions:
+        """Pack each (clip, caption) pair, given as places in `clips` and in that clip's captions."""
+        texts = [clips[clip].captions[caption] for clip, caption in samples]
+        captions = Captions.pack(
+            [self.vocabulary.encode(text) for text in texts], [clip for clip, _ in samples]
+        )
+        if self.sentences:
+            captions.embeddings = self.sentences.read(keys_of(texts)[captions.order.numpy(), 0])[:, 0]
+        if all(clip.spans for clip in clips):
+            spans = torch.tensor([(clips[clip].spans or [])[caption] for clip, caption in samples])[
+                captions.order
+            ]
+            middles = (torch.arange(self.frames) + 0.5) / self.frames
+            captions.described = (spans[:, :1] <= middles) & (middles < spans[:, 1:])
+        return captions
+
+
+@dataclass
+class Stream:
+    """An endless series of passes over some items, each pass in its own order and cut into equal batches."""
+
+    items: int
+    batch_size: int  # on each process
+    rank: int
+    processes: int
+    order: Callable[[int], Indices]  # of the items in a given pass
+
+    def __post_init__(self) -> None:
+        self.batch_size = min(self.batch_size, math.ceil(self.items / self.processes))
+        self.length = math.ceil(self.items / (self.batch_size * self.processes))
+        self._pass: tuple[int, Indices] | None = None
+
+    def batch(self, number: int) -> Indices:
+        """This process's share. The last batch of a pass is filled up from the first."""
+        pass_number, position = divmod(number, self.length)
+        if self._pass is None or self._pass[0] != pass_number:
+            self._pass = pass_number, self.order(pass_number)
+        start = (position * self.processes + self.rank) * self.batch_size
+        return self._pass[1].take(np.arange(start, start + self.batch_size), mode="wrap")
+
+
+def _shuffle(items: int, seed: int, pass_number: int) -> Indices:
+    return np.random.default_rng([seed, 1, pass_number]).permutation(items)
+
+
+def _shuffle_in_groups(clip_of: Indices, group: int, seed: int, pass_number: int) -> Indices:
+    """Shuffle captions so that they stay in runs of `group` from one clip."""
+    random = np.random.default_rng([seed, 0, pass_number])
+    within = np.lexsort((random.random(len(clip_of)), clip_of))
+    starts_run = (np.arange(len(clip_of)) - np.searchsorted(clip_of, clip_of)) % group == 0
+    run = np.cumsum(starts_run) - 1
+    return within[np.argsort(random.permutation(run[-1] + 1)[run], kind="stable")]
+
+
+class TrainingBatches(Dataset):
+    def __init__(
+        self,
+        splits: dict[str, Split],
+        pack: CaptionPacker,
+        needs: Needs,
+        *,
+        views: int,
+        batch_size: int,
+        unlabelled_batch_size: int,
+        captions_per_clip: int,
+        warmup: int,
+        seed: int,
+        rank: int,
+        processes: int,
+    ) -> None:
+        self.labelled, self.unlabelled = splits["train"], splits["unlabelled"]
+        self.pack, self.needs, self.views, self.warmup, self.seed = pack, needs, views, warmup, seed
+        counts = [len(clip.captions) for clip in self.labelled.clips]
+        self.clip_of = np.repeat(np.arange(len(counts)), counts)
+        order = functools.partial(_shuffle_in_groups, self.clip_of, captions_per_clip, seed)
+        self.samples = Stream(len(self.clip_of), batch_size, rank, processes, order)
+        if needs.unlabelled:
+            order = functools.partial(_shuffle, len(self.unlabelled), seed)
+            self.pool = Stream(len(self.unlabelled), unlabelled_batch_size, rank, processes, order)
+
+    def __getitem__(self, number: int) -> Batch:
+        samples = self.samples.batch(number)
+        indices, clip = np.unique(self.clip_of[samples], return_inverse=True)
+        caption = samples - np.searchsorted(self.clip_of, self.clip_of[samples])
+        chosen = [self.labelled.clips[index] for index in indices]
+        batch = Batch(
+            self._read(self.labelled, indices, self.needs.views, number),
+            self.pack(chosen, list(zip(clip.tolist(), caption.tolist(), strict=True))),
+        )
+        batch.clips.labelled = True
+        if self.needs.unlabelled and number >= self.warmup:
+            pooled = np.sort(self.pool.batch(number - self.warmup))
+            batch.unlabelled = self._read(self.unlabelled, pooled, self.needs.unlabelled_views, number)
+        return batch
+
+    def _read(self, split: Split, indices: Indices, wanted: int | None, number: int) -> Clips:
+        if wanted == 0 or self.views == 0:
+            return split.read(indices)
+        if wanted is None or wanted >= self.views:
+            return split.read(indices, np.tile(np.arange(1, self.views + 1), (len(indices), 1)))
+        draws = [
+            np.random.default_rng([self.seed, 2, number, i]).permutation(self.views)[:wanted] for i in indices
+        ]
+        clips = split.read(indices, 1 + np.array(draws))
+        clips.view_weight = self.views / wanted
+        return clips
+
+
+def shown(clip: Clip) -> list[str]:
+    """The captions of a held-out clip to compute frame masks for: all, if the masks can be checked."""
+    return clip.captions if clip.spans else clip.captions[:1]
+
+
+class PlainBatches(Dataset):
+    """Every clip of a split once, in order, with its references."""
+
+    def __init__(self, split: Split, batch_size: int, pack: CaptionPacker | None = None) -> None:
+        self.split, self.batch_size, self.pack = split, batch_size, pack
+
+    def __len__(self) -> int:
+        return math.ceil(len(self.split) / self.batch_size)
+
+    def __getitem__(self, number: int) -> Batch:
+        indices = np.arange(number * self.batch_size, min((number + 1) * self.batch_size, len(self.split)))
+        clips = [self.split.clips[index] for index in indices]
+        batch = Batch(self.split.read(indices), references=[clip.captions for clip in clips])
+        if self.pack:
+            batch.captions = self.pack(
+                clips, [(i, j) for i, c in enumerate(clips) for j in range(len(shown(c)))]
+            )
+        return batch
+
+
+class Onward(DistributedSampler):
+    """An epoch's batch numbers, counted from where the model is now.
+
+    The batches are already divided among processes. Being a `DistributedSampler` tells Lightning so.
+    """
+
+    def __init__(self, length: int, position: Callable[[], int]) -> None:
+        self.length, self.position = length, position
+
+    def __len__(self) -> int:
+        return self.length
+
+    def __iter__(self) -> Iterator[int]:
+        start = self.position()
+        return iter(range(start, start + self.length))

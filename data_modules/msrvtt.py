@@ -1,0 +1,96 @@
+"""MSR-VTT, from "MSR-VTT: A Large Video Description Dataset for Bridging Video and Language"."""
+
+import logging
+from pathlib import Path
+from typing import Any
+
+from vidcap.annotations import ids
+from vidcap.annotations.records import read_records
+from vidcap.clip import Clip
+from vidcap.data_modules.base import CaptionDataModule
+from vidcap.data_modules.download import download, unpack
+from vidcap.data_modules.selection import group_records
+from vidcap.errors import require
+from vidcap.files import read_own_json
+from vidcap.paths import data_dir
+from vidcap.video.files import VideoIndex
+
+log = logging.getLogger(__name__)
+
+
+class MSRVTT(CaptionDataModule):
+    """10,000 clips in the standard split of 6,513, 497 and 2,990.
+
+    Args:
+        url: The archive to download when videos or annotations are missing.
+    """
+
+    name = "msrvtt"
+
+    def __init__(
+        self, url: str = "https://www.robots.ox.ac.uk/~maxbain/frozen-in-time/data/MSRVTT.zip", **kwargs: Any
+    ) -> None:
+        super().__init__(**kwargs)
+        self.url = url
+
+    def _caption_files(self) -> list[Path]:
+        training = self.find(
+            "train_val_videodatainfo.json", "train_val_videodatainfo.json.zip", "train_val_annotation.zip"
+        )
+        test = self.find("test_videodatainfo.json", "test_videodatainfo.json.zip")
+        whole = self.find("videodatainfo.json", "MSRVTT_data.json", "MSR_VTT.json")
+        return training[:1] + test[:1] if (training and test) or not whole else whole[:1]
+
+    def download(self) -> None:
+        if not self._caption_files() or (self.needs_videos and not VideoIndex(*self.folders)):
+            found = self.find("MSRVTT.zip")
+            unpack(found[0] if found else download(self.url, self.download_folder), self.download_folder)
+
+    def read_clips(self) -> list[Clip]:
+        files, videos = self._caption_files(), VideoIndex(*self.folders)
+        require(
+            files,
+            f"{self.root}: no MSR-VTT annotations, such as train_val_videodatainfo.json or MSR_VTT.json",
+        )
+        clips = group_records((record for file in files for record in read_records(file)), files[0])
+        for clip in clips:
+            clip.row = ids.msrvtt_number(clip.id)
+            require(
+                clip.row is not None, f"{files[0]}: '{clip.id}' is not an MSR-VTT id, video0 to video9999"
+            )
+            clip.split, clip.video = ids.msrvtt_split(clip.row or 0), videos.find(clip.id)
+            clip.source = clip.source and ids.source_video(clip.source)
+        if not any(clip.source for clip in clips):
+            log.info(
+                "%s names no source videos, so their overlap with other data sets cannot be checked", files[0]
+            )
+        return sorted(clips, key=lambda clip: clip.row or 0)
+
+    def rows(self, clips: list[Clip]) -> int:
+        return 10000
+
+
+class MSRVTT1k(MSRVTT):
+    """A benchmark for small machines: 1,000 clips of MSR-VTT's test set, split 600, 100 and 300 by source video.
+
+    Scores on it cannot be compared with published ones. Without a folder of its own, it reads MSR-VTT's.
+    """
+
+    name = "msrvtt1k"
+
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        if not kwargs.get("root") and not self.root.exists():
+            self.root = data_dir() / MSRVTT.name
+
+    def read_clips(self) -> list[Clip]:
+        numbers = read_own_json(Path(__file__).with_name("msrvtt1k_split.json"))
+        splits = {f"video{number}": split for split, members in numbers.items() for number in members}
+        clips = [clip for clip in super().read_clips() if clip.id in splits]
+        require(
+            len(clips) == len(splits),
+            f"{self.root}: the annotations cover {len(clips)} of msrvtt1k's 1,000 clips",
+        )
+        for clip in clips:
+            clip.split = splits[clip.id]
+        return clips

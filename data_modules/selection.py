@@ -1,0 +1,100 @@
+"""Which clips play which part: held-out shares, labelled subsets, and guards against leakage."""
+
+import logging
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from vidcap.annotations.decoding import read_text
+from vidcap.annotations.ids import without_suffix
+from vidcap.annotations.records import Record, parse_records
+from vidcap.clip import Clip
+from vidcap.errors import require, some
+from vidcap.files import digest
+
+log = logging.getLogger(__name__)
+
+
+def group_records(records: Iterable[Record], origin: object) -> list[Clip]:
+    """One clip for each id, in the file's order. Its split is empty if the file names none."""
+    clips: dict[str, Clip] = {}
+    empty = 0
+    for record in records:
+        if record.id not in clips:
+            clips[record.id] = Clip(record.id, record.split or "", source=record.source, row=len(clips))
+        clip = clips[record.id]
+        require(
+            clip.split == (record.split or ""),
+            f"{origin}: leakage; the clip '{clip.id}' is in two splits, '{clip.split}' and '{record.split or ''}'",
+        )
+        if record.caption:
+            clip.captions.append(record.caption)
+        else:
+            empty += 1
+    if empty:
+        log.warning("%s: %d empty captions left out", origin, empty)
+    return list(clips.values())
+
+
+def _shuffled(names: Iterable[str], seed: int) -> list[str]:
+    """An order in which two names keep their places whatever other names there are."""
+    return sorted(names, key=lambda name: digest([seed, name]))
+
+
+def hold_out(clips: Sequence[Clip], count: int, seed: int) -> None:
+    """Move about `count` training clips to validation, keeping those of one source video together."""
+    groups: dict[str, list[Clip]] = {}
+    for clip in clips:
+        if clip.split == "train":
+            groups.setdefault(clip.source or clip.id, []).append(clip)
+    for name in _shuffled(groups, seed)[:-1]:
+        if count <= 0:
+            break
+        for clip in groups[name]:
+            clip.split = "val"
+            count -= 1
+
+
+def keep_labelled(clips: Sequence[Clip], count: int, seed: int) -> list[Clip]:
+    """Strip all training clips but `count` of their captions. A smaller count keeps a subset of a larger."""
+    training = [clip.id for clip in clips if clip.split == "train"]
+    require(
+        count <= len(training), f"labelled_clips is {count}, but there are {len(training)} training clips"
+    )
+    dropped = set(_shuffled(training, seed)[count:])
+    return [as_unlabelled(clip) if clip.id in dropped else clip for clip in clips]
+
+
+def as_unlabelled(clip: Clip) -> Clip:
+    return replace(clip, split="unlabelled", captions=[], spans=None)
+
+
+def keep_listed(clips: Sequence[Clip], path: Path) -> list[Clip]:
+    """Train only on the clips that a file names: a list of ids, or any caption file."""
+    text = read_text(path)
+    if re.search(r"\S[ \t,]+\S|[\[{]", text):
+        names = {without_suffix(record.id) for record in parse_records(text, path)}
+    else:
+        names = {without_suffix(line) for line in text.split()} - {"video_id"}
+    known = {name: clip for clip in clips for name in (without_suffix(clip.id), *clip.aliases)}
+    strangers = sorted(names - known.keys())
+    require(not strangers, f"{path}: lists clips that the data set lacks: {some(strangers)}")
+    for split, label in (("test", "test"), ("val", "validation")):
+        leaked = sorted(name for name in names if known[name].split == split)
+        require(not leaked, f"{path}: leakage; it holds {len(leaked):,} {label} clips ({some(leaked)})")
+    listed = {known[name].id for name in names}
+    return [clip for clip in clips if clip.split != "train" or clip.id in listed]
+
+
+def without_leaks(clips: Sequence[Clip], held_out: Sequence[Clip], origin: str) -> list[Clip]:
+    """Drop the unlabelled clips that were cut from the same video as a validation or test clip."""
+    sources = {clip.source for clip in held_out if clip.source}
+    kept = [clip for clip in clips if clip.split != "unlabelled" or clip.source not in sources]
+    if len(kept) < len(clips):
+        log.info(
+            "%s: %d unlabelled clips left out, as they share a source video with validation or test",
+            origin,
+            len(clips) - len(kept),
+        )
+    return kept

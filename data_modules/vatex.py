@@ -1,0 +1,75 @@
+"""VATEX, from "VaTeX: A Large-Scale, High-Quality Multilingual Dataset for Video-and-Language Research"."""
+
+from typing import Any, Literal
+
+from vidcap.annotations.ids import source_video
+from vidcap.annotations.records import read_records
+from vidcap.clip import Clip
+from vidcap.data_modules.base import CaptionDataModule
+from vidcap.data_modules.download import download
+from vidcap.data_modules.selection import group_records, hold_out
+from vidcap.errors import require, require_at_least, some
+from vidcap.video.files import VideoIndex
+
+_FILES = {
+    "training": "vatex_training_v1.0.json",
+    "validation": "vatex_validation_v1.0.json",
+    "public_test": "vatex_public_test_english_v1.1.json",
+}
+
+
+class VATEX(CaptionDataModule):
+    """English or Chinese captions. The annotations are downloaded; you bring videos or I3D features.
+
+    Args:
+        test_on: The official split to test on. SC-SSL's paper uses `validation`.
+        validation_clips: When testing on `validation`, this many training clips are held out to validate on.
+        url: The folder to download the annotations from.
+    """
+
+    name = "vatex"
+
+    def __init__(
+        self,
+        test_on: Literal["validation", "public_test"] = "validation",
+        validation_clips: int = 500,
+        url: str = "https://eric-xw.github.io/vatex-website/data",
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        require_at_least(2, validation_clips=validation_clips)
+        require(
+            test_on == "validation" or self.language == "en",
+            "VATEX's public test set has no Chinese captions",
+        )
+        self.validation_clips, self.url = validation_clips, url.rstrip("/")
+        self.files = {"train": _FILES["training"], "test": _FILES[test_on]}
+        if test_on == "public_test":
+            self.files["val"] = _FILES["validation"]
+
+    def download(self) -> None:
+        for name in self.files.values():
+            if not self.find(name):
+                download(f"{self.url}/{name}", self.download_folder)
+
+    def read_clips(self) -> list[Clip]:
+        videos = VideoIndex(self.root)
+        require(
+            videos or not self.needs_videos,
+            f"{self.root}: no videos, and VATEX does not distribute them. Cut them from YouTube or Kinetics-600 as "
+            "<videoID>.mp4, or put the I3D features from VATEX's website in the folder i3d there and pass "
+            "'data.features.appearance={type: imported, name: i3d, file: i3d}' data.views=0 "
+            "(and, for SC-SSL, model.augmentation=random_drop)",
+        )
+        clips: list[Clip] = []
+        for split, name in self.files.items():
+            path = self.find(name)[0]
+            found = group_records((r._replace(split=split) for r in read_records(path, self.language)), path)
+            twice = sorted({clip.id for clip in found} & {clip.id for clip in clips})
+            require(not twice, f"{path}: leakage; it repeats clips of another split: {some(twice)}")
+            clips += found
+        for row, clip in enumerate(clips):
+            clip.row, clip.source, clip.video = row, source_video(clip.id), videos.find(clip.id)
+        if "val" not in self.files:
+            hold_out(clips, self.validation_clips, self.split_seed)
+        return clips

@@ -1,0 +1,10 @@
+# APML with frame masking on generated clips; a few minutes on two cores.
+extends: supervised_demo
+model:
+  class_path: vidcap.methods.APML
+  init_args:
+    decoders: [gru, gru]
+    masking:
+      type: hard
+      frames: 2
+      model: sentence-transformers/all-MiniLM-L6-v2  # a small BERT, for a quick download

@@ -1,0 +1,11 @@
+# APML with frame masking on 600 real clips; sized for two cores.
+extends: supervised_msrvtt1k
+model:
+  class_path: vidcap.methods.APML
+  init_args:
+    decoders: [gru, gru]
+    views_per_step: 1
+    masking:
+      type: hard
+      frames: 2  # a quarter, as in the paper
+      model: sentence-transformers/all-MiniLM-L6-v2  # an eighth of BERT's work

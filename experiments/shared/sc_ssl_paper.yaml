@@ -1,0 +1,27 @@
+# The settings of "Semi-Supervised Learning for Video Captioning".
+# Those marked "ours" are not given in the paper.
+model:
+  class_path: vidcap.methods.SCSSL
+  init_args:
+    width: 512
+    dropout: 0.1
+    decoders: [gru]
+    learning_rate: 5e-4
+    warmup_epochs: 10
+    joint_learning_rate: 1e-4
+    drop_probability: 0.1
+    beam_size: 5  # ours
+data:
+  init_args:
+    features:
+      appearance: {type: image, model: google/siglip-base-patch16-224}  # ours: ECO is on no model hub
+    frames: 32
+    views: 10
+    batch_size: 100
+    unlabelled_batch_size: 400
+    min_word_count: 5
+    max_words: 24
+    num_workers: 4
+trainer:
+  max_epochs: 30  # ours
+  gradient_clip_val: 5.0  # ours

@@ -1,0 +1,11 @@
+# Cross-entropy on all of VATEX in English, with the model of sc_ssl_vatex_en.
+extends: sc_ssl_vatex_en
+model:
+  class_path: vidcap.methods.Supervised
+  init_args:
+    schedule: cosine
+data:
+  init_args:
+    labelled_clips: null
+trainer:
+  max_epochs: 15

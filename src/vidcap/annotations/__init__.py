@@ -1,0 +1,1 @@
+"""Readers for caption files and prediction files."""

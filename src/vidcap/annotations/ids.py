@@ -1,0 +1,72 @@
+"""The several names that one clip goes by."""
+
+import re
+from collections.abc import Collection
+from pathlib import Path
+
+from vidcap.annotations.decoding import read_text
+from vidcap.errors import require
+
+VIDEO_SUFFIXES = frozenset(
+    {
+        ".avi",
+        ".mp4",
+        ".m4v",
+        ".mov",
+        ".mkv",
+        ".webm",
+        ".gif",
+        ".mpg",
+        ".mpeg",
+        ".wmv",
+        ".flv",
+        ".ogv",
+        ".3gp",
+        ".ts",
+    }
+)
+MSVD_CLIPS = 1970
+
+
+def without_suffix(name: str) -> str:
+    stem, dot, suffix = name.rpartition(".")
+    return stem if dot and stem and f".{suffix.lower()}" in VIDEO_SUFFIXES else name
+
+
+def source_video(name_or_url: str) -> str:
+    """The YouTube id in an address or in a `<id>_<start>_<end>` clip name; else the name itself."""
+    found = re.search(r"(?:[?&]v=|youtu\.be/)([\w-]{11})|(?:^|/)([\w-]{11})_\d+_\d+$", name_or_url)
+    return (found[1] or found[2]) if found else name_or_url
+
+
+def msvd_numbers(folder: Path, names: Collection[str] = ()) -> dict[str, int]:
+    """Each MSVD clip name's number, from 1: by `youtube_mapping.txt`, or by sorting all 1,970 names."""
+    mapping = folder / "youtube_mapping.txt"
+    if not mapping.is_file():
+        return {name: n for n, name in enumerate(sorted(names), 1)} if len(names) == MSVD_CLIPS else {}
+    numbers = {}
+    for line in filter(str.strip, read_text(mapping).split("\n")):
+        found = re.fullmatch(r"\s*(\S+)\s+vid(\d+)\s*", line)
+        require(found, f"{mapping}: expected `<clip name> vid<number>`, found '{line[:60]}'")
+        assert found
+        numbers[without_suffix(found[1])] = int(found[2])
+    return numbers
+
+
+def msvd_number(name: str, numbers: dict[str, int]) -> int | None:
+    """The number of a clip given by name, as `vid1301` (counted from 1) or as `video1300` (from 0)."""
+    found = re.fullmatch(r"vid(eo)?(\d{1,9})", name)
+    return int(found[2]) + bool(found[1]) if found else numbers.get(name)
+
+
+def msvd_split(number: int) -> str:
+    return "train" if number <= 1200 else "val" if number <= 1300 else "test"
+
+
+def msrvtt_number(name: str) -> int | None:
+    found = re.fullmatch(r"video(\d{1,4})", name)
+    return int(found[1]) if found else None
+
+
+def msrvtt_split(number: int) -> str:
+    return "train" if number < 6513 else "val" if number < 7010 else "test"

@@ -1,0 +1,64 @@
+"""The commands that take an experiment."""
+
+import argparse
+from collections.abc import Sequence
+
+from vidcap.cli.output import print_run
+from vidcap.errors import require
+from vidcap.runs.config import TOP_KEYS, Experiment, load_experiment, parse_override
+from vidcap.runs.yaml_files import catalogue, summary
+
+
+def _experiment(options: argparse.Namespace) -> Experiment:
+    return load_experiment([options.name], [parse_override(text) for text in options.overrides])
+
+
+def run(options: argparse.Namespace) -> int:
+    experiment = _experiment(options)
+    from vidcap.runs import jobs
+
+    if folder := jobs.run(experiment, options.fresh, test=not options.no_test):
+        print_run(folder)
+    return 0
+
+
+def extract(options: argparse.Namespace) -> int:
+    experiment = _experiment(options)
+    from vidcap.runs import jobs
+
+    jobs.extract(experiment)
+    return 0
+
+
+def lightning(subcommand: str, arguments: Sequence[str]) -> int:
+    """Merge `--config` files and settings as `run` does. LightningCLI gets the result and all other arguments."""
+    files, overrides, others = [], [], []
+    remaining = iter(argument for argument in arguments if argument != "--fresh")
+    for argument in remaining:
+        key, equals, value = argument.partition("=")
+        is_setting = key.removeprefix("--").split(".")[0] in (*TOP_KEYS, "seed") and not key.endswith(".help")
+        if not (key in ("--config", "-c") or (is_setting and key.startswith("--"))):
+            others.append(argument)
+            continue
+        given = value if equals else next(remaining, None)
+        require(given is not None, f"{key} needs a value")
+        if key.endswith("+"):
+            others.append(f"{key}={given}")
+        elif is_setting:
+            overrides.append(parse_override(f"{key}={given}"))
+        else:
+            files.append(str(given))
+    experiment = load_experiment(files, overrides)
+    from vidcap.runs import jobs
+
+    if folder := jobs.run_subcommand(experiment, subcommand, others, "--fresh" in arguments):
+        print_run(folder)
+    return 0
+
+
+def list_files(_: argparse.Namespace) -> int:
+    for title, subfolder in (("Experiments", ""), ("Studies", "studies")):
+        print(f"{title}:")
+        for name, path in sorted(catalogue(subfolder).items()):
+            print(f"  {name:<26}{summary(path)}")
+    return 0

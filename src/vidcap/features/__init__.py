@@ -1,0 +1,1 @@
+"""Frozen features: how they are computed, imported and stored."""

@@ -1,0 +1,88 @@
+"""The `features` section of an experiment: which sources there are, and the recipe of each."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from vidcap.errors import VidcapError, require, unknown
+from vidcap.features.backbones import ImageBackbone, Imported, Source
+from vidcap.features.pretrained import weights_digest
+from vidcap.parts import Family, Spec
+
+SOURCES: Family[Source] = Family("feature source", Source, {"image": ImageBackbone, "imported": Imported})
+FILE_KEYS = ("file", "view_files", "compute_if_absent")
+
+Recipe = dict[str, Any]  # all that decides a source's values: {"source": spec, ...}
+
+
+def import_files(spec: Spec) -> list[str]:
+    """The files that a source is imported from, the plain view first; none if it is computed."""
+    if isinstance(spec, str):
+        return []
+    plain, views = spec.get("file"), spec.get("view_files") or []
+    require(plain or not views, "`view_files` needs `file`, the features of the plain view")
+    files = [plain, *views] if plain else []
+    require(
+        isinstance(views, list) and all(isinstance(f, str) for f in files),
+        f"`file` and `view_files` take paths: {spec}",
+    )
+    return files
+
+
+def without_files(spec: Spec) -> Spec:
+    return spec if isinstance(spec, str) else {k: v for k, v in spec.items() if k not in FILE_KEYS}
+
+
+def as_available(spec: Spec, root: Path) -> Spec:
+    """A source marked `compute_if_absent` is imported only where its file exists."""
+    optional = isinstance(spec, dict) and spec.get("compute_if_absent")
+    return (
+        without_files(spec)
+        if optional and not any((root / f).exists() for f in import_files(spec)[:1])
+        else spec
+    )
+
+
+def reads_videos(spec: Spec) -> bool:
+    return not import_files(spec) and (isinstance(spec, str) or "of" not in spec)
+
+
+def make_recipes(specs: Mapping[str, Spec], frames: int) -> dict[str, Recipe]:
+    recipes: dict[str, Recipe] = {}
+    for name, spec in specs.items():
+        options = SOURCES.complete(without_files(spec))
+        SOURCES.build(options)  # refuses impossible values
+        require(
+            options["type"] != "imported" or import_files(spec), f"features '{name}' need a `file` to import"
+        )
+        recipes[name] = {**options, "clip_frames": frames}
+        local = {key: weights_digest(options[key]) for key in ("model", "classifiers") if options.get(key)}
+        if any(local.values()):
+            recipes[name]["weights"] = local
+        if "of" in options:
+            if options["of"] not in recipes or options["of"] == name:
+                raise unknown(
+                    f"earlier source for features '{name}':", options["of"], recipes.keys() - {name}
+                )
+            recipes[name]["parent"] = recipes[options["of"]]
+    return recipes
+
+
+def build_source(recipe: Recipe) -> Source:
+    return SOURCES.build({k: v for k, v in recipe.items() if k not in ("clip_frames", "weights", "parent")})
+
+
+def check_same_features(
+    expected: Mapping[str, Recipe], found: Mapping[str, Recipe], whose: str, other: str
+) -> None:
+    """Refuse features that differ in any way: a model would read them without error, and wrongly."""
+    for name in sorted(expected.keys() | found.keys()):
+        if name not in expected or name not in found:
+            has, lacks = (whose, other) if name in expected else (other, whose)
+            raise VidcapError(f"{has} has the features '{name}', but {lacks} has not")
+        for key in sorted(expected[name].keys() | found[name].keys()):
+            ours, theirs = expected[name].get(key), found[name].get(key)
+            require(
+                ours == theirs,
+                f"features '{name}' differ: {key} is {ours} in {whose}, but {theirs} in {other}",
+            )

@@ -1,0 +1,143 @@
+"""The feature store: arrays of one shape under 64-bit keys, in memory-mapped fp16 shards.
+
+A store is a folder named after its recipe, holding `manifest.json` and safetensors shards. A shard has
+`keys` (rows,) and `features` (rows, N, D), appears by atomic rename and never changes, so any number of
+processes may add to a store at once.
+"""
+
+import hashlib
+import re
+import time
+import uuid
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import safetensors
+import torch
+from numpy.typing import NDArray
+from safetensors.torch import save
+from torch import Tensor
+
+from vidcap.errors import VidcapError, check_format, require
+from vidcap.files import PARTIAL, digest, read_own_json, replacing, write_json
+from vidcap.paths import cache_dir
+
+FORMAT = 1
+SHARD_BYTES = 128 << 20
+SHARD_SECONDS = 20.0  # the most work that a crash can cost
+
+Keys = NDArray[np.int64]
+
+
+def keys_of(names: Iterable[str], views: int = 0) -> Keys:
+    """(names, 1 + views) keys. A name should be a hash of the content that the features come from."""
+    first = b"".join(hashlib.blake2b(name.encode(), digest_size=8).digest() for name in names)
+    return np.frombuffer(first, dtype="<i8")[:, None] ^ np.arange(views + 1)
+
+
+class Store:
+    """Use it as a context manager when adding, so that the last shard is written."""
+
+    def __init__(self, folder: Path, recipe: dict[str, Any]) -> None:
+        self.folder, self.recipe = folder, recipe
+        self._pending: dict[int, Tensor] = {}
+        self._flushed = time.monotonic()
+        self._maps: dict[int, Tensor] = {}
+        self.refresh()
+
+    @classmethod
+    def in_cache(cls, recipe: dict[str, Any]) -> Self:
+        label = re.sub(r"[^\w.-]", "_", Path(str(recipe.get("model") or recipe["type"])).name)
+        return cls(cache_dir() / "features" / f"{label}-{digest(recipe)[:16]}", recipe)
+
+    def refresh(self) -> None:
+        """See what has been written since, by this process or another."""
+        self.shape: tuple[int, ...] | None = None
+        self._shards = sorted(self.folder.glob("*.safetensors"))
+        self._maps = {}
+        if self._shards or (self.folder / "manifest.json").exists():
+            manifest = read_own_json(self.folder / "manifest.json")
+            check_format(self.folder, manifest.get("format"), FORMAT)
+            self.shape = tuple(manifest["shape"])
+        keys = [self._open(shard, "keys").numpy().copy() for shard in self._shards]
+        self._starts = np.cumsum([0, *map(len, keys)])
+        joined = np.concatenate(keys) if keys else np.empty(0, np.int64)
+        self._order = np.argsort(joined, kind="stable")
+        self._keys = joined[self._order]
+
+    @staticmethod
+    def _open(shard: Path, name: str) -> Tensor:
+        try:
+            with safetensors.safe_open(shard, framework="pt") as content:
+                return content.get_tensor(name)
+        except (safetensors.SafetensorError, OSError) as error:
+            raise VidcapError(f"{shard}: damaged shard ({error}); delete it to have it made again") from error
+
+    def has(self, keys: Keys) -> NDArray[np.bool_]:
+        return np.searchsorted(self._keys, keys, "right") > np.searchsorted(self._keys, keys, "left")
+
+    def read(self, keys: Keys) -> Tensor:
+        """(*keys.shape, N, D) in fp16."""
+        require(self.has(keys).all(), f"{self.folder}: features are missing; was it changed during the run?")
+        assert self.shape
+        rows = self._order[np.searchsorted(self._keys, keys.ravel())]
+        shards = np.searchsorted(self._starts, rows, "right") - 1
+        features = torch.empty(len(rows), *self.shape, dtype=torch.float16)
+        target = features.numpy()
+        for index, (shard, row) in enumerate(zip(shards.tolist(), rows - self._starts[shards], strict=True)):
+            if shard not in self._maps:
+                self._maps[shard] = self._open(self._shards[shard], "features")
+            target[index] = self._maps[shard].numpy()[row]
+        return features.view(*keys.shape, *self.shape)
+
+    def add(self, keys: Keys, features: Tensor, origin: object) -> None:
+        """Add (rows, N, D). `origin` names them in an error."""
+        features = features.detach().to("cpu", torch.float16)
+        require(
+            features.isfinite().all(), f"{origin}: features hold NaN, infinity or values beyond fp16's 65,504"
+        )
+        self.shape = self.shape or tuple(features.shape[1:])
+        require(
+            features.shape[1:] == self.shape,
+            f"{origin}: features have the shape {tuple(features.shape[1:])}, but other clips' have {self.shape}",
+        )
+        self._pending.update(zip(keys.tolist(), features, strict=True))
+        if (
+            len(self._pending) * features[0].nbytes >= SHARD_BYTES
+            or time.monotonic() - self._flushed > SHARD_SECONDS
+        ):
+            self._flush()
+
+    def _flush(self) -> None:
+        if self._pending:
+            pending, self._pending = self._pending, {}
+            if not (self.folder / "manifest.json").exists():
+                write_json(
+                    self.folder / "manifest.json",
+                    {"format": FORMAT, "recipe": self.recipe, "shape": self.shape},
+                )
+            tensors = {"keys": torch.tensor(list(pending)), "features": torch.stack(list(pending.values()))}
+            with replacing(self.folder / f"{time.time_ns()}-{uuid.uuid4().hex[:8]}.safetensors") as temporary:
+                temporary.write_bytes(save(tensors))
+        self._flushed = time.monotonic()
+
+    def __enter__(self) -> Self:
+        for leftover in self.folder.glob(f".*{PARTIAL}"):
+            try:
+                if (
+                    time.time() - leftover.stat().st_mtime > 3600
+                ):  # a newer one may be another run's, in progress
+                    leftover.unlink()
+            except FileNotFoundError:
+                continue
+        self._flushed = time.monotonic()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._flush()
+        self.refresh()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"_maps": {}}  # a loader worker maps the shards itself

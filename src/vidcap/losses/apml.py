@@ -1,0 +1,91 @@
+"""APML's Eq. 3 to 6, with the gradient in closed form.
+
+The first argument of every KL is a target with no gradient. All terms of one decoder and view are then a
+cross-entropy against one mixed target, whose gradient in the logits is `weight * softmax - mixed target`.
+So the output layers run forward and backward a few tokens at a time, and autograd never holds a tensor of
+the vocabulary's size.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from vidcap.losses.chunks import token_chunks
+
+
+@dataclass(frozen=True)
+class Weights:
+    mimicry: float  # lambda 1
+    intrinsic: float  # lambda 2
+    view: float = 1.0  # of each augmented view
+    label_smoothing: float = 0.0
+
+
+def apml_loss(
+    states: Sequence[Tensor], heads: Sequence[nn.Linear], targets: Tensor, weights: Weights
+) -> tuple[Tensor, Tensor]:
+    """The loss, summed over tokens, views and decoders; and its unweighted cross-entropy, mimicry and intrinsic terms.
+
+    `states` has (P, V, W) for each decoder, the plain view first.
+    """
+    return _Loss.apply(targets, weights, *states, *(h.weight for h in heads), *(h.bias for h in heads))
+
+
+def _terms_and_gradients(
+    log_probs: list[Tensor], targets: Tensor, weights: Weights
+) -> tuple[Tensor, list[Tensor]]:
+    """From each decoder's (tokens, V, Y) log-probabilities."""
+    decoders, (_, views, words) = len(log_probs), log_probs[0].shape
+    probs = [each.exp() for each in log_probs]
+    total = sum(probs[1:], probs[0])
+    terms, gradients, smoothing = log_probs[0].new_zeros(3), [], weights.label_smoothing
+    for log_p, p in zip(log_probs, probs, strict=True):
+        plain, log_plain = p[:, 0], log_p[:, 0]
+        terms[0] -= (1 - smoothing) * log_plain.gather(
+            1, targets[:, None]
+        ).sum() + smoothing * log_plain.mean(1).sum()
+        # Summed over decoders, `log_p * -shortfall` is the KL between every ordered pair of them.
+        shortfall = torch.sub(total, p, alpha=decoders)
+        mimicry = -torch.linalg.vecdot(log_p, shortfall).sum(0)
+        terms[1] += mimicry[0] + weights.view * mimicry[1:].sum()
+        terms[2] += weights.view * (plain * ((views - 1) * log_plain - log_p[:, 1:].sum(1))).sum()
+
+        gradient = shortfall.mul_(-weights.mimicry * weights.view)
+        gradient[:, 1:].add_(p[:, 1:], alpha=weights.intrinsic * weights.view)
+        gradient[:, 1:].sub_(plain[:, None], alpha=weights.intrinsic * weights.view)
+        gradient[:, 0].div_(weights.view).add_(plain).sub_(smoothing / words)
+        gradient[:, 0].scatter_add_(1, targets[:, None], p.new_full((len(p), 1), smoothing - 1))
+        gradients.append(gradient)
+    return terms, gradients
+
+
+class _Loss(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, targets: Tensor, weights: Weights, *inputs: Tensor) -> tuple[Tensor, Tensor]:
+        count = len(inputs) // 3
+        states, matrices, biases = inputs[:count], inputs[count : 2 * count], inputs[2 * count :]
+        gradients = [torch.zeros(each.shape, dtype=each.dtype, device=each.device) for each in inputs]
+        terms = torch.zeros(3, device=targets.device)
+        for chunk in token_chunks(states[0], len(biases[0])):
+            logits = (
+                F.linear(s[chunk], m, b).float() for s, m, b in zip(states, matrices, biases, strict=True)
+            )
+            chunk_terms, of_logits = _terms_and_gradients(
+                [z.log_softmax(-1) for z in logits], targets[chunk], weights
+            )
+            terms += chunk_terms
+            for index, gradient in enumerate(of_logits):
+                gradients[index][chunk] = gradient @ matrices[index]
+                gradients[count + index] += gradient.flatten(0, 1).T @ states[index][chunk].flatten(0, 1)
+                gradients[2 * count + index] += gradient.flatten(0, 1).sum(0)
+        ctx.save_for_backward(*gradients)
+        ctx.mark_non_differentiable(terms)
+        return terms[0] + weights.mimicry * terms[1] + weights.intrinsic * terms[2], terms
+
+    @staticmethod
+    def backward(ctx: Any, *upstream: Tensor) -> tuple[Tensor | None, ...]:
+        return None, None, *(gradient * upstream[0] for gradient in ctx.saved_tensors)

@@ -1,0 +1,35 @@
+"""The pieces of SC-SSL's Algorithm 1."""
+
+import torch
+from torch import Tensor, nn
+
+from vidcap.batch import Captions
+from vidcap.losses.chunks import token_chunks
+
+
+@torch.no_grad()
+def consistency_distance(states: Tensor, head: nn.Linear) -> Tensor:
+    """Eq. 2 for each token: KL from the plain view to an augmented one, averaged over those. (P, V, W) -> (P,)"""
+    distances = []
+    for chunk in token_chunks(states, head.out_features):
+        log_probs = head(states[chunk]).float().log_softmax(-1)
+        plain = log_probs[:, 0]
+        distances.append((plain.exp() * (plain - log_probs[:, 1:].mean(1))).sum(-1))
+    return torch.cat(distances)
+
+
+def temporal_weights(captions: Captions, max_words: int) -> Tensor:
+    """T / t for each token (Eq. 10)."""
+    return max_words / (captions.position + 1)
+
+
+def annealed_cross_entropy(
+    logits: Tensor, targets: Tensor, progress: float, label_smoothing: float = 0.0
+) -> tuple[Tensor, Tensor]:
+    """Eq. 12 and 13: the sum over tokens that the model is not yet sure of, and their share of all."""
+    log_probs, words = logits.log_softmax(-1), logits.shape[-1]
+    surprise = -log_probs.gather(1, targets[:, None])[:, 0]
+    kept = (-surprise).exp() < progress * (1 - 1 / words) + 1 / words
+    if label_smoothing:
+        surprise = (1 - label_smoothing) * surprise - label_smoothing * log_probs.mean(1)
+    return (surprise * kept).sum(), kept.float().mean()

@@ -1,0 +1,24 @@
+"""LightningModules. A new method derives from `CaptionModule` and implements `objective`."""
+
+from vidcap.methods.apml import APML
+from vidcap.methods.base import CaptionModule
+from vidcap.methods.mean_teacher import MeanTeacher
+from vidcap.methods.pi_model import PiModel
+from vidcap.methods.pseudo_label import PseudoLabel
+from vidcap.methods.sc_ssl import SCSSL
+from vidcap.methods.semi_supervised import LabelledOnly, SemiSupervised
+from vidcap.methods.supervised import Supervised
+from vidcap.methods.uda import UDA
+
+__all__ = [
+    "APML",
+    "SCSSL",
+    "UDA",
+    "CaptionModule",
+    "LabelledOnly",
+    "MeanTeacher",
+    "PiModel",
+    "PseudoLabel",
+    "SemiSupervised",
+    "Supervised",
+]

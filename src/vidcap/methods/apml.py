@@ -1,0 +1,56 @@
+"""APML, from "Augmented Partial Mutual Learning with Frame Masking for Video Captioning"."""
+
+from dataclasses import replace
+from typing import Any
+
+from vidcap.batch import Batch, Needs
+from vidcap.errors import require_at_least
+from vidcap.losses.apml import Weights, apml_loss
+from vidcap.methods.base import CaptionModule, Terms
+from vidcap.parts import Spec
+
+
+class APML(CaptionModule):
+    """Decoders on a shared encoder imitate each other, and themselves across augmented views (Eq. 12).
+
+    Args:
+        decoders: By default, two GRUs.
+        mimicry_weight: Of the KL between decoders (lambda 1).
+        intrinsic_weight: Of the KL from the plain view to the augmented ones (lambda 2).
+        views_per_step: Draw this many of the K views each step, weighted to keep the expected loss.
+            By default all are used; 0 gives plain mutual learning.
+    """
+
+    def __init__(
+        self,
+        decoders: list[Spec] | None = None,
+        mimicry_weight: float = 0.177,
+        intrinsic_weight: float = 0.177,
+        views_per_step: int | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(decoders=decoders or ["gru", "gru"], **kwargs)
+        require_at_least(
+            0, mimicry_weight=mimicry_weight, intrinsic_weight=intrinsic_weight, views_per_step=views_per_step
+        )
+        self.mimicry_weight, self.intrinsic_weight, self.views_per_step = (
+            mimicry_weight,
+            intrinsic_weight,
+            views_per_step,
+        )
+
+    @property
+    def needs(self) -> Needs:
+        return replace(super().needs, views=self.views_per_step)
+
+    def objective(self, batch: Batch) -> Terms:
+        captions, captioner = batch.captions, self.captioner
+        assert captions is not None
+        memory, mask = self.watch(batch.clips, captions)
+        states = [captioner.states(memory, captions, index) for index in range(len(captioner.decoders))]
+        weights = Weights(
+            self.mimicry_weight, self.intrinsic_weight, batch.clips.view_weight, self.label_smoothing
+        )
+        loss, terms = apml_loss(states, captioner.heads, captions.targets, weights)
+        named = dict(zip(("cross_entropy", "mimicry", "intrinsic"), terms / len(captions), strict=True))
+        return {"loss": loss / len(captions) + mask.loss, **named, **mask.terms}

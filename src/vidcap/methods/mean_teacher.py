@@ -1,0 +1,51 @@
+"""Mean Teacher, a baseline of SC-SSL."""
+
+from typing import Any
+
+import torch
+
+from vidcap.batch import Clips, DataInfo
+from vidcap.errors import require_share
+from vidcap.methods.averaging import frozen_copy, update_average
+from vidcap.methods.base import Terms
+from vidcap.methods.semi_supervised import SemiSupervised
+
+
+class MeanTeacher(SemiSupervised):
+    """Squared error between the model on one augmented view and its moving average on another.
+
+    Args:
+        teacher_decay: Of the moving average, a step.
+    """
+
+    def __init__(self, teacher_decay: float = 0.99, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        require_share(teacher_decay=teacher_decay)
+        self.teacher_decay = teacher_decay
+
+    @property
+    def views(self) -> int:
+        return 2
+
+    def build(self, data: DataInfo) -> None:
+        super().build(data)
+        self.teacher = frozen_copy(self.captioner)
+
+    def on_train_start(self) -> None:
+        super().on_train_start()
+        if self.batches_done == 0:
+            self.teacher.load_state_dict(self.captioner.state_dict())
+
+    def after_update(self) -> None:
+        super().after_update()
+        update_average(
+            self.teacher, self.captioner, self.teacher_decay, self.batches_before + self.batches_done
+        )
+
+    def unlabelled_objective(self, clips: Clips) -> Terms:
+        captions = self.greedy_captions(clips)
+        with torch.no_grad():
+            target = self.teacher.eval().logits(self.encode_views(clips, slice(2, 3), self.teacher), captions)
+        student = self.captioner.logits(self.encode_views(clips, slice(1, 2)), captions)
+        loss = (student.softmax(-1) - target.softmax(-1)).square().sum()
+        return {"unlabelled": loss, "caption_length": self.mean_length(captions)}

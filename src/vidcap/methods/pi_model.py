@@ -1,0 +1,20 @@
+"""The Pi model, a baseline of SC-SSL."""
+
+from vidcap.batch import Clips
+from vidcap.methods.base import Terms
+from vidcap.methods.semi_supervised import SemiSupervised
+
+
+class PiModel(SemiSupervised):
+    """Squared error between two augmented views' word distributions, along the greedy caption."""
+
+    @property
+    def views(self) -> int:
+        return 2
+
+    def unlabelled_objective(self, clips: Clips) -> Terms:
+        captions = self.greedy_captions(clips)
+        first, second = (
+            self.captioner.logits(self.encode_views(clips, slice(1, 3)), captions).softmax(-1).unbind(1)
+        )
+        return {"unlabelled": (first - second).square().sum(), "caption_length": self.mean_length(captions)}

@@ -1,0 +1,145 @@
+"""The schedule and augmentations that SC-SSL shares with its baselines."""
+
+from dataclasses import replace
+from typing import Any, Literal
+
+import torch
+from torch import Tensor
+
+from vidcap.batch import Batch, Captions, Clips, Needs
+from vidcap.errors import require, require_at_least, require_share
+from vidcap.losses.sc_ssl import annealed_cross_entropy
+from vidcap.methods.base import CaptionModule, Terms
+from vidcap.models import search
+from vidcap.models.captioner import Captioner, without_dropout
+from vidcap.models.decoder import Memory
+
+
+class SemiSupervised(CaptionModule):
+    """A supervised warm-up, then a joint phase that adds `unlabelled_objective`.
+
+    Args:
+        unlabelled_weight: Of the loss on unlabelled clips (lambda).
+        warmup_epochs: Length of the warm-up. Use 0 with `init_from` to share one among runs.
+        warmup_steps: Length of the warm-up in steps, added to `warmup_epochs`.
+        joint_learning_rate: Replaces `learning_rate` after the warm-up.
+        annealing: Training signal annealing in the joint phase. Its clock starts with the `run`, counting the
+            warm-up, or with the `joint` phase.
+        augmentation: Stored AutoAugment views, or dropping frames, which needs no more features.
+        drop_probability: Of each frame, for `random_drop` (sigma).
+    """
+
+    def __init__(
+        self,
+        unlabelled_weight: float = 0.097,
+        warmup_epochs: int = 10,
+        warmup_steps: int = 0,
+        joint_learning_rate: float = 1e-4,
+        annealing: Literal["run", "joint", "none"] = "run",
+        augmentation: Literal["auto_augment", "random_drop"] = "auto_augment",
+        drop_probability: float = 0.1,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        require(len(self.architecture["decoders"]) == 1, f"{type(self).__name__} trains one decoder")
+        require_at_least(0, unlabelled_weight=unlabelled_weight, joint_learning_rate=joint_learning_rate)
+        require_at_least(0, warmup_epochs=warmup_epochs, warmup_steps=warmup_steps)
+        require_share(drop_probability=drop_probability)
+        self.unlabelled_weight, self.joint_learning_rate = unlabelled_weight, joint_learning_rate
+        self.warmup_epochs, self.warmup_steps, self.annealing = warmup_epochs, warmup_steps, annealing
+        self.augmentation, self.drop_probability = augmentation, drop_probability
+
+    def unlabelled_objective(self, clips: Clips) -> Terms:
+        """`unlabelled`, the loss summed over the clips, and any other scalars to log."""
+        raise NotImplementedError
+
+    @property
+    def views(self) -> int | None:
+        """How many augmented views of each unlabelled clip a step uses. None is all that are stored."""
+        return 0
+
+    @property
+    def needs(self) -> Needs:
+        stored = self.views if self.augmentation == "auto_augment" else 0
+        warmup = {"warmup_epochs": self.warmup_epochs, "warmup_steps": self.warmup_steps}
+        return replace(super().needs, unlabelled=True, unlabelled_views=stored, **warmup)
+
+    def on_train_start(self) -> None:
+        self.warmup = self.needs.warmup(self.data.epoch_length)
+        require(
+            self.warmup < self.total_batches,
+            f"the warm-up takes {self.warmup} steps, but the run only {self.total_batches}",
+        )
+
+    def current_learning_rate(self) -> float:
+        if self.batches_done < self.warmup:
+            return self.learning_rate
+        return self.joint_learning_rate * self.decay(self._progress(-self.warmup))
+
+    def _progress(self, offset: int) -> float:
+        return (self.batches_done + offset) / (self.total_batches + offset)
+
+    def objective(self, batch: Batch) -> Terms:
+        captions = batch.captions
+        assert captions is not None
+        memory, mask = self.watch(batch.clips, captions)
+        terms = dict(mask.terms)
+        if self.annealing == "none" or self.batches_done < self.warmup:
+            terms["cross_entropy"] = self.cross_entropy(memory, captions)
+        else:
+            progress = self._progress(self.batches_before if self.annealing == "run" else -self.warmup)
+            logits = self.captioner.logits(memory, captions)[:, 0]
+            total, terms["tokens_kept"] = annealed_cross_entropy(
+                logits, captions.targets, progress, self.label_smoothing
+            )
+            terms["cross_entropy"] = total / len(captions)
+        loss = terms["cross_entropy"] + mask.loss
+        if batch.unlabelled is not None:
+            terms |= self.unlabelled_objective(batch.unlabelled)
+            terms["unlabelled"] = terms["unlabelled"] / len(captions)
+            loss = loss + self.unlabelled_weight * terms["unlabelled"]
+        return {"loss": loss, **terms}
+
+    def encode_views(
+        self, clips: Clips, views: slice = slice(None), captioner: Captioner | None = None
+    ) -> Memory:
+        """The chosen views of unlabelled clips. View 0 is plain, and `self.views` augmented ones follow."""
+        captioner = captioner or self.captioner
+        if self.augmentation == "auto_augment":
+            features = {name: each[:, views] for name, each in clips.features.items()}
+            return Memory(captioner.encode(replace(clips, features=features)))
+        values = captioner.encode(clips)
+        draws = torch.rand(len(values), 1 + (self.views or 0), values.shape[2], device=values.device)
+        dropped = (draws < self.drop_probability) & (draws < draws.amax(-1, keepdim=True))  # never all
+        dropped[:, 0] = False
+        dropped = dropped[:, views]
+        return Memory(values.expand(-1, dropped.shape[1], -1, -1), dropped)
+
+    @torch.no_grad()
+    def greedy_captions(self, clips: Clips) -> Captions:
+        with without_dropout(self.captioner):
+            values = self.encode_views(clips, slice(1)).values[:, 0]
+            return self.pack(search.greedy([search.Member(self.captioner, 0, values)]))
+
+    def pack(self, sequences: list[list[int]]) -> Captions:
+        """One generated caption for each clip."""
+        return Captions.pack(sequences, range(len(sequences))).to(self.device)
+
+    @staticmethod
+    def mean_length(captions: Captions) -> Tensor:
+        return captions.targets.count_nonzero() / len(captions)
+
+
+class LabelledOnly(SemiSupervised):
+    """The control: the same labelled batches and schedule, and no unlabelled clips.
+
+    Args:
+        annealing: Off by default, as in the paper's supervised baseline.
+    """
+
+    def __init__(self, annealing: Literal["run", "joint", "none"] = "none", **kwargs: Any) -> None:
+        super().__init__(annealing=annealing, **kwargs)
+
+    @property
+    def needs(self) -> Needs:
+        return replace(super().needs, unlabelled=False)

@@ -1,0 +1,37 @@
+"""Cross-entropy on captioned clips."""
+
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from vidcap.batch import Batch, Needs
+from vidcap.methods.base import CaptionModule, Terms
+
+
+class Supervised(CaptionModule):
+    """Cross-entropy training.
+
+    Args:
+        random_view: Train on a view drawn for each clip from the plain one and the K augmented ones.
+    """
+
+    def __init__(self, random_view: bool = False, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.random_view = random_view
+
+    @property
+    def needs(self) -> Needs:
+        return replace(super().needs, views=int(self.random_view))
+
+    def objective(self, batch: Batch) -> Terms:
+        assert batch.captions is not None
+        memory, mask = self.watch(batch.clips, batch.captions)
+        if self.random_view:
+            plain, augmented = memory.values.chunk(2, 1)
+            keep_plain = torch.rand(len(plain), 1, 1, 1, device=plain.device) < 1 / (
+                1 + batch.clips.view_weight
+            )
+            memory.values = torch.where(keep_plain, plain, augmented)
+        cross_entropy = self.cross_entropy(memory, batch.captions)
+        return {"loss": cross_entropy + mask.loss, "cross_entropy": cross_entropy, **mask.terms}

@@ -1,0 +1,25 @@
+"""Unsupervised Data Augmentation, a baseline of SC-SSL."""
+
+import torch
+from torch.nn import functional as F
+
+from vidcap.batch import Clips
+from vidcap.methods.base import Terms
+from vidcap.methods.semi_supervised import SemiSupervised
+from vidcap.models.captioner import without_dropout
+
+
+class UDA(SemiSupervised):
+    """KL from the plain view's word distribution, a fixed target, to an augmented view's, along the greedy caption."""
+
+    @property
+    def views(self) -> int:
+        return 1
+
+    def unlabelled_objective(self, clips: Clips) -> Terms:
+        captions = self.greedy_captions(clips)
+        with torch.no_grad(), without_dropout(self.captioner):
+            target = self.captioner.logits(self.encode_views(clips, slice(1)), captions).log_softmax(-1)
+        augmented = self.captioner.logits(self.encode_views(clips, slice(1, 2)), captions).log_softmax(-1)
+        loss = F.kl_div(augmented, target, reduction="sum", log_target=True)
+        return {"unlabelled": loss, "caption_length": self.mean_length(captions)}

@@ -1,0 +1,1 @@
+"""Networks and search, as plain `nn.Module`s."""

@@ -1,0 +1,74 @@
+"""The interface of a decoder. Shapes are as in `vidcap.batch`; k is the number of beams a clip."""
+
+from dataclasses import dataclass, field
+from typing import Self
+
+import torch
+from torch import Tensor, nn
+
+from vidcap.batch import Captions
+
+
+@dataclass
+class Memory:
+    """The encoded frames, and which of them each caption may see."""
+
+    values: Tensor  # (C, V, N, W)
+    dropped: Tensor | None = None  # (C, V, N) frames missing from a view
+    masked: Tensor | None = None  # (B, N) frames hidden from a caption, in every view
+    scale: Tensor | None = None  # (B, N) soft weights of a caption's frames
+
+    def visible(self, captions: Captions) -> Tensor | None:
+        """(B, V or 1, N), or None when every frame is."""
+        hidden = None if self.masked is None else self.masked[:, None]
+        if self.dropped is not None:
+            hidden = self.dropped[captions.clip] if hidden is None else self.dropped[captions.clip] | hidden
+        return None if hidden is None else ~hidden
+
+    def by_caption(self, per_clip: Tensor, captions: Captions) -> Tensor:
+        """Any linear map of `values`, as (B, V, N, *) with the soft weights applied."""
+        rows = per_clip.index_select(0, captions.clip)
+        return rows if self.scale is None else rows * self.scale[:, None, :, None].to(rows.dtype)
+
+
+@dataclass
+class State:
+    """A decoder's state during search."""
+
+    shared: list[Tensor]  # (C, ...), the same for all beams of a clip
+    own: list[Tensor] = field(default_factory=list)  # (C, k, ...)
+    position: int = 0
+
+    def select(self, clips: Tensor | None, beams: Tensor | None) -> Self:
+        """Keep the (C',) `clips`, then continue each one's (C', k') `beams`. None changes nothing."""
+        shared = self.shared if clips is None else [tensor.index_select(0, clips) for tensor in self.shared]
+        if beams is None:
+            own = self.own if clips is None else [tensor.index_select(0, clips) for tensor in self.own]
+        else:
+            owner = torch.arange(len(beams), device=beams.device) if clips is None else clips
+            own = [
+                t.flatten(0, 1)
+                .index_select(0, (owner[:, None] * t.shape[1] + beams).flatten())
+                .unflatten(0, beams.shape)
+                for t in self.own
+            ]
+        return type(self)(shared, own, self.position)
+
+
+class Decoder(nn.Module):
+    """Maps embedded words and encoded frames to states, which the captioner turns into word scores.
+
+    A decoder's `__init__` takes `width` and `dropout`, then options of its own.
+    """
+
+    def forward(self, words: Tensor, captions: Captions, memory: Memory) -> Tensor:
+        """Teacher forcing: the (P, W) embeddings of `captions.inputs` give (P, V, W)."""
+        raise NotImplementedError
+
+    def start(self, values: Tensor) -> State:
+        """The state before the first word, for (C, N, W) frames and one beam a clip."""
+        raise NotImplementedError
+
+    def step(self, words: Tensor, state: State) -> tuple[Tensor, State]:
+        """The (C, k, W) embeddings of the last words give (C, k, W) and the next state."""
+        raise NotImplementedError

@@ -1,0 +1,69 @@
+"""The interface of an encoder, and the global one."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from vidcap.batch import Batch, Clips, DataInfo
+from vidcap.errors import require, unknown
+
+
+class Encoder(nn.Module):
+    """Describes each frame. Its `__init__` takes `data`, then options of its own, and sets `size`."""
+
+    size: int
+
+    def forward(self, clips: Clips) -> Tensor:
+        """(C, V, N, size), or (C, V, 1, size) for what holds for the whole clip."""
+        raise NotImplementedError
+
+    def prepare(self, batches: Callable[[str], Iterator[Batch]]) -> dict[str, float]:
+        """Learn what must be known before training, from `batches("train")`. Returns figures to log."""
+        return {}
+
+
+def stretch(features: Tensor, frames: int) -> Tensor:
+    """Repeat the frames of (..., n, D) so that there are `frames`."""
+    have = features.shape[-2]
+    if have in (1, frames):
+        return features.expand(*features.shape[:-2], frames, -1)
+    return features.index_select(
+        -2, (2 * torch.arange(frames, device=features.device) + 1) * have // (2 * frames)
+    )
+
+
+def join(parts: Sequence[Tensor]) -> Tensor:
+    """Concatenate descriptions of the same clip, frame by frame."""
+    frames = max(part.shape[-2] for part in parts)
+    return parts[0] if len(parts) == 1 else torch.cat([stretch(part, frames) for part in parts], -1)
+
+
+def standardize(features: Tensor) -> Tensor:
+    return F.layer_norm(features.float(), features.shape[-1:])
+
+
+def sources_of(data: DataInfo, kind: str) -> list[str]:
+    return [name for name, recipe in data.recipes.items() if recipe["type"] == kind]
+
+
+class GlobalEncoder(Encoder):
+    """Per-frame features, each joined to the clip-level ones.
+
+    Args:
+        sources: Names from `data.features`. By default, all but action distributions and scene graphs.
+    """
+
+    def __init__(self, data: DataInfo, sources: list[str] | None = None) -> None:
+        super().__init__()
+        special = sources_of(data, "actions") + sources_of(data, "scene_graph")
+        self.sources = sources or sorted(name for name in data.recipes if name not in special)
+        require(self.sources, "data.features has no source for the global encoder")
+        for name in self.sources:
+            if name not in data.sizes:
+                raise unknown("feature source", name, data.sizes)
+        self.size = sum(data.sizes[name] for name in self.sources)
+
+    def forward(self, clips: Clips) -> Tensor:
+        return join([standardize(clips.features[name]) for name in self.sources])

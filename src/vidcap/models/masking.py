@@ -1,0 +1,139 @@
+"""Frame masking (APML's Eq. 7 to 11): hide from each caption the frames that it is not about."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from vidcap.batch import Captions
+from vidcap.errors import require_at_least
+from vidcap.parts import Family
+
+TEMPERATURE = 0.1
+BERT = "google-bert/bert-base-uncased"
+
+Objective = Literal["contrastive", "paper"]
+
+
+@dataclass
+class Mask:
+    masked: Tensor | None = None  # (B, N)
+    scale: Tensor | None = None  # (B, N)
+    loss: Tensor | float = 0.0  # already weighted
+    terms: dict[str, Tensor] = field(default_factory=dict)  # to log
+
+
+class Masking(nn.Module):
+    """`forward` maps the plain view's (C, N, D) frame descriptions, and captions, to a `Mask`."""
+
+
+def _worst(distance: Tensor, count: int) -> Tensor:
+    """Mark the `count` farthest frames of each row, but never all."""
+    farthest = distance.topk(min(count, distance.shape[1] - 1)).indices
+    return torch.zeros_like(distance, dtype=torch.bool).scatter_(1, farthest, True)
+
+
+class RandomMasking(Masking):
+    """
+    Args:
+        frames: How many to hide.
+    """
+
+    def __init__(self, frame_size: int, sentence_size: int, frames: int = 4) -> None:
+        super().__init__()
+        require_at_least(0, frames=frames)
+        self.frames = frames
+
+    def forward(self, frames: Tensor, captions: Captions) -> Mask:
+        return Mask(_worst(torch.rand(len(captions), frames.shape[1], device=frames.device), self.frames))
+
+
+class SoftMasking(Masking):
+    """Weighs each frame by 1 / distance, scaled to a mean of 1.
+
+    Args:
+        objective: `paper` is Eq. 8, which a constant embedding minimises. `contrastive` puts a caption nearer
+            to its own clip's best frames than to other clips'.
+        weight: Of that objective (lambda 3).
+        model: The frozen sentence encoder, by hub name or folder.
+        width: Of the joint embedding.
+    """
+
+    def __init__(
+        self,
+        frame_size: int,
+        sentence_size: int,
+        objective: Objective = "contrastive",
+        weight: float = 1.0,
+        model: str = BERT,
+        width: int = 256,
+    ) -> None:
+        super().__init__()
+        require_at_least(0, weight=weight)
+        require_at_least(1, width=width)
+        self.objective, self.weight = objective, weight
+        self.embed_sentence = nn.Linear(sentence_size, width)
+        self.embed_frames = nn.Sequential(nn.Linear(frame_size, width), nn.ReLU(), nn.Linear(width, width))
+
+    def distances(self, frames: Tensor, captions: Captions) -> tuple[Tensor, Mask]:
+        """Eq. 7's (B, N) distances, and a mask that so far holds only the objective."""
+        assert captions.embeddings is not None
+        text, video = (
+            self.embed_sentence(captions.embeddings.float()).float(),
+            self.embed_frames(frames).float(),
+        )
+        if self.objective == "contrastive":
+            text, video = F.normalize(text, dim=-1), F.normalize(video, dim=-1)
+        distance = (text[:, None] - video.index_select(0, captions.clip)).square().sum(-1)
+        if self.objective == "contrastive":
+            similarity = torch.einsum("bw,cnw->bcn", text, video).float() / TEMPERATURE
+            loss = F.cross_entropy(similarity.logsumexp(-1), captions.clip)
+        else:
+            loss = distance.mean() / text.shape[-1]
+        spread = video.detach().flatten(0, 1).var(0, correction=0).sum().sqrt()
+        return distance, Mask(loss=self.weight * loss, terms={"masking": loss, "masking_spread": spread})
+
+    def forward(self, frames: Tensor, captions: Captions) -> Mask:
+        distance, mask = self.distances(frames, captions)
+        nearness = 1 / (distance + 1e-8)
+        mask.scale = nearness / nearness.mean(1, keepdim=True)
+        return mask
+
+
+class HardMasking(SoftMasking):
+    """Hides the frames that are farthest from the caption.
+
+    Args:
+        frames: How many to hide.
+    """
+
+    def __init__(self, frames: int = 4, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        require_at_least(0, frames=frames)
+        self.frames = frames
+
+    def forward(self, frames: Tensor, captions: Captions) -> Mask:
+        distance, mask = self.distances(frames, captions)
+        mask.masked = _worst(distance.detach(), self.frames)
+        return mask
+
+
+MASKINGS: Family[Masking] = Family(
+    "masking",
+    Masking,
+    {"hard": HardMasking, "soft": SoftMasking, "random": RandomMasking},
+    ("frame_size", "sentence_size"),
+)
+
+
+def mask_accuracy(mask: Mask, described: Tensor) -> tuple[Tensor, Tensor]:
+    """For each caption, the share of suppressed frames that it is not about, and that share by chance."""
+    if mask.masked is not None:
+        suppressed = mask.masked.float()
+    else:
+        assert mask.scale is not None
+        suppressed = (1 - mask.scale).relu()
+    right = (suppressed * ~described).sum(1) / suppressed.sum(1).clamp(min=1e-12)
+    return right, (~described).float().mean(1)

@@ -1,0 +1,91 @@
+"""Checking a config against its classes, and reducing it to what decides the results."""
+
+import hashlib
+import inspect
+from pathlib import Path
+from typing import Any
+
+import pytorch_lightning as pl
+
+import vidcap
+from vidcap.data_modules import CaptionDataModule
+from vidcap.errors import VidcapError, require, unknown
+from vidcap.methods import CaptionModule
+from vidcap.parts import check_options, import_class, options_of
+from vidcap.runs.config import CLASS_SECTIONS, Config, Experiment
+
+WANDB_KEYS = ("project", "entity", "group", "job_type", "tags", "mode")
+_BASES = {"model": CaptionModule, "data": CaptionDataModule}
+_WITHOUT_EFFECT = {
+    "model": (),
+    "data": ("num_workers", "eval_batch_size", "lighter", "url", "md5"),
+    "trainer": (
+        "enable_progress_bar",
+        "enable_model_summary",
+        "log_every_n_steps",
+        "logger",
+        "profiler",
+        "default_root_dir",
+    ),
+}
+
+
+def class_of(experiment: Experiment, section: str) -> type:
+    path = experiment.config.get(section, {}).get("class_path")
+    require(isinstance(path, str), f"{section}.class_path is not set; extend an experiment, or name a class")
+    cls = import_class(path)
+    require(
+        issubclass(cls, _BASES[section]),
+        f"{section}.class_path {path} must derive from {_BASES[section].__name__}",
+    )
+    return cls
+
+
+def completed(experiment: Experiment) -> Config:
+    """The config with every option of the model and the data written out. Refuses unknown keys and wrong types."""
+    config = dict(experiment.config)
+    try:
+        for section in CLASS_SECTIONS:
+            cls = class_of(experiment, section)
+            config[section] = config[section] | {
+                "init_args": check_options(cls, config[section]["init_args"], section)
+            }
+        for section, known in (("trainer", options_of(pl.Trainer)), ("wandb", WANDB_KEYS)):
+            for key in config.get(section, {}):
+                if key not in known:
+                    raise unknown(f"key of {section}", key, known)
+    except VidcapError as error:
+        raise VidcapError(f"{experiment.origin}: {error}") from None
+    return config
+
+
+def essentials(experiment: Experiment) -> dict[str, Any]:
+    """The settings that can change results and are not at their defaults, so new options keep old hashes."""
+    config = completed(experiment)
+    kept: dict[str, Any] = {}
+    for section, neutral in _WITHOUT_EFFECT.items():
+        cls, values = pl.Trainer, config.get(section, {})
+        if section in CLASS_SECTIONS:
+            cls, values = class_of(experiment, section), values["init_args"]
+            kept[section] = config[section]["class_path"]
+        options = options_of(cls)
+        kept |= {
+            f"{section}.{k}": v for k, v in values.items() if k not in neutral and v != options[k].default
+        }
+    return kept
+
+
+def code_digest(model: CaptionModule, data: CaptionDataModule) -> str:
+    """A hash of the source of the run's classes, with the networks and losses that they use."""
+    package = Path(vidcap.__file__).parent
+    files = {path for folder in ("models", "losses") for path in (package / folder).glob("*.py")}
+    specs = [*model.architecture["encoders"], *model.architecture["decoders"], model.masking or {"type": ""}]
+    parts = [import_class(spec["type"]) for spec in specs if "." in spec["type"]]
+    for cls in (type(model), type(data), *parts):
+        ours = [
+            c
+            for c in cls.__mro__
+            if not c.__module__.startswith(("torch", "lightning", "pytorch_l", "builtins", "__main__"))
+        ]
+        files |= {Path(inspect.getfile(c)) for c in ours}
+    return hashlib.sha256(b"".join(sorted(path.read_bytes() for path in files))).hexdigest()[:16]

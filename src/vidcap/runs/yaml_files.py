@@ -1,0 +1,127 @@
+"""Finding and reading experiment and study files. Nothing here imports torch."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import yaml
+from omegaconf import OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+import vidcap.experiments
+from vidcap.annotations.decoding import read_text
+from vidcap.errors import VidcapError, require, unknown
+
+MAX_BYTES = 1 << 20
+MAX_DEPTH = 30
+MAX_VALUES = 5000  # with aliases expanded
+SUFFIXES = (".yaml", ".yml", ".json")
+
+SHIPPED = Path(vidcap.experiments.__file__).parent
+
+
+def catalogue(subfolder: str = "") -> dict[str, Path]:
+    """The shipped files by name, and those in the working directory's `experiments/`, which win."""
+    folders = SHIPPED / subfolder, Path("experiments", subfolder)
+    return {path.stem: path for folder in folders for path in sorted(folder.glob("*.yaml"))}
+
+
+def locate(name: str, what: str, subfolder: str = "", beside: Path | None = None) -> Path:
+    """A file by path or by name. A name is looked for first beside the file that mentions it."""
+    folders = [beside.parent if beside else Path(), Path("experiments", subfolder), SHIPPED / subfolder]
+    for folder in folders:
+        for path in (folder / name, folder / f"{name}.yaml"):
+            named_file = path.is_file() and (path.suffix.lower() in SUFFIXES or "/" in name)
+            if named_file and not (beside and name == beside.stem and path.samefile(beside)):
+                return path
+    if Path(name).suffix.lower() in SUFFIXES:
+        raise VidcapError(f"{name}: no such {what} file" + (f" (named in {beside})" if beside else ""))
+    error = unknown(what, name, catalogue(subfolder))
+    raise VidcapError(f"{beside}: {error}") if beside else error
+
+
+def summary(path: Path) -> str:
+    """The comment that a file opens with."""
+    first = read_text(path, MAX_BYTES).split("\n", 1)[0]
+    return first.lstrip("# ") if first.startswith("#") else ""
+
+
+def read_yaml(path: Path) -> dict[str, Any]:
+    content = parse_yaml(read_text(path, MAX_BYTES), str(path))
+    require(isinstance(content, dict), f"{path}: expected keys and values at the top")
+    return content
+
+
+def parse_yaml(text: str, origin: str) -> Any:
+    try:
+        _check_size(text, origin)
+        require(
+            isinstance(yaml.safe_load(text), dict | list), f"{origin}: expected keys and values at the top"
+        )
+        return OmegaConf.to_container(OmegaConf.create(text))
+    except (yaml.YAMLError, OmegaConfBaseException, ValueError) as error:
+        raise VidcapError(f"{origin}: not valid YAML: {' '.join(str(error).split())[:300]}") from error
+
+
+def _check_size(text: str, origin: str) -> None:
+    """Walk the parser's events, which neither recurses nor expands aliases."""
+    total, anchors = 0, {}
+    open_collections: list[tuple[str | None, int]] = []
+    for event in yaml.parse(text):
+        if isinstance(event, yaml.CollectionStartEvent):
+            open_collections.append((event.anchor, total))
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, before = open_collections.pop()
+            anchors[anchor] = total - before
+        elif isinstance(event, yaml.AliasEvent):
+            require(
+                all(event.anchor != a for a, _ in open_collections), f"{origin}: an alias contains itself"
+            )
+            total += anchors.get(event.anchor, 0)
+        total += isinstance(event, yaml.NodeEvent)
+        require(len(open_collections) <= MAX_DEPTH, f"{origin}: nested deeper than the limit of {MAX_DEPTH}")
+        require(total <= MAX_VALUES, f"{origin}: holds more than the limit of {MAX_VALUES:,} keys and values")
+
+
+def interpolate(config: dict[str, Any], origin: str) -> dict[str, Any]:
+    """Replace each `${key}`, having checked that the result is of a sane size."""
+    try:
+        tree = OmegaConf.create(config)
+        _expanded_size(config, config, (), {}, origin)
+        return OmegaConf.to_container(tree, resolve=True, throw_on_missing=True)  # type: ignore[return-value]
+    except OmegaConfBaseException as error:
+        raise VidcapError(f"{origin}: {error.full_key}: {str(error).splitlines()[0]}") from error
+
+
+def _expanded_size(value: Any, root: Any, chain: tuple[str, ...], sizes: dict[str, int], origin: str) -> int:
+    if isinstance(value, dict | list):
+        size = sum(
+            _expanded_size(v, root, chain, sizes, origin)
+            for v in (value.values() if isinstance(value, dict) else value)
+        )
+    else:
+        size = len(str(value)) + 1
+        for key in re.findall(r"\$\{\s*([\w.]+)\s*\}", str(value)):
+            require(
+                not key.startswith("."),
+                f"{origin}: write ${{{key}}} from the top, as in ${{data.init_args.frames}}",
+            )
+            require(
+                key not in chain and len(chain) < MAX_DEPTH,
+                f"{origin}: ${{{key}}} refers to itself, or nests too deeply",
+            )
+            if key not in sizes:
+                target = root
+                for part in key.split("."):
+                    target = (
+                        dict(zip(map(str, range(len(target))), target, strict=True))
+                        if isinstance(target, list)
+                        else target
+                    )
+                    target = target.get(part) if isinstance(target, dict) else None
+                sizes[key] = _expanded_size(target, root, (*chain, key), sizes, origin)
+            size += sizes[key]
+    require(
+        size <= MAX_BYTES, f"{origin}: its interpolations expand beyond the limit of {MAX_BYTES >> 20} MB"
+    )
+    return size
