@@ -79,13 +79,9 @@ class CaptionDataModule(pl.LightningDataModule):
         lighter: str | None = None,
     ) -> None:
         super().__init__()
-        require_at_least(
-            0, views=views, max_missing=max_missing, num_workers=num_workers, split_seed=split_seed
-        )
+        require_at_least(0, views=views, max_missing=max_missing, num_workers=num_workers, split_seed=split_seed)
         require_at_least(1, frames=frames, batch_size=batch_size, captions_per_clip=captions_per_clip)
-        require_at_least(
-            1, steps_per_epoch=steps_per_epoch, eval_batch_size=eval_batch_size, max_words=max_words
-        )
+        require_at_least(1, steps_per_epoch=steps_per_epoch, eval_batch_size=eval_batch_size, max_words=max_words)
         require_at_least(1, labelled_clips=labelled_clips, unlabelled_batch_size=unlabelled_batch_size)
         self.root = Path(root).expanduser().absolute() if root else data_dir() / self.name
         self._features = {k: v for k, v in (features or {"appearance": "image"}).items() if v is not None}
@@ -159,9 +155,7 @@ class CaptionDataModule(pl.LightningDataModule):
         if self.trainer is None:
             return Worker(torch.device("cpu"))
         strategy = self.trainer.strategy
-        return Worker(
-            strategy.root_device, self.trainer.global_rank, self.trainer.world_size, strategy.barrier
-        )
+        return Worker(strategy.root_device, self.trainer.global_rank, self.trainer.world_size, strategy.barrier)
 
     def prepare_data(self) -> None:
         for data in (self, *(self.pools if self._learner.needs.unlabelled else ())):
@@ -295,9 +289,7 @@ class CaptionDataModule(pl.LightningDataModule):
             rank=worker.rank,
             processes=worker.count,
         )
-        return self._loader(
-            batches, Onward(self.epoch_length, lambda: learner.batches_done), self.num_workers
-        )
+        return self._loader(batches, Onward(self.epoch_length, lambda: learner.batches_done), self.num_workers)
 
     def _evaluation_loader(self, split: str) -> DataLoader:
         batches, worker = (

@@ -1,6 +1,7 @@
 """Batches as pure functions of their number, so that workers, processes and restarts all agree."""
 
 import functools
+import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -36,10 +37,8 @@ class Split:
         owners = [self.members[index][0] for index in indices]
         rows = np.array([self.members[index][1] for index in indices])
         cuts = [0, *(i for i in range(1, len(owners)) if owners[i] is not owners[i - 1]), len(owners)]
-        parts = [owners[a].read(rows[a:b], views[a:b]) for a, b in zip(cuts, cuts[1:], strict=False)]
-        features = (
-            parts[0] if len(parts) == 1 else {name: torch.cat([p[name] for p in parts]) for name in parts[0]}
-        )
+        parts = [owners[a].read(rows[a:b], views[a:b]) for a, b in itertools.pairwise(cuts)]
+        features = parts[0] if len(parts) == 1 else {name: torch.cat([p[name] for p in parts]) for name in parts[0]}
         return Clips([self.clips[index].id for index in indices], features)
 
 
@@ -52,15 +51,11 @@ class CaptionPacker:
     def __call__(self, clips: Sequence[Clip], samples: Sequence[tuple[int, int]]) -> Captions:
         """Pack each (clip, caption) pair, given as places in `clips` and in that clip's captions."""
         texts = [clips[clip].captions[caption] for clip, caption in samples]
-        captions = Captions.pack(
-            [self.vocabulary.encode(text) for text in texts], [clip for clip, _ in samples]
-        )
+        captions = Captions.pack([self.vocabulary.encode(text) for text in texts], [clip for clip, _ in samples])
         if self.sentences:
             captions.embeddings = self.sentences.read(keys_of(texts)[captions.order.numpy(), 0])[:, 0]
         if all(clip.spans for clip in clips):
-            spans = torch.tensor([(clips[clip].spans or [])[caption] for clip, caption in samples])[
-                captions.order
-            ]
+            spans = torch.tensor([(clips[clip].spans or [])[caption] for clip, caption in samples])[captions.order]
             middles = (torch.arange(self.frames) + 0.5) / self.frames
             captions.described = (spans[:, :1] <= middles) & (middles < spans[:, 1:])
         return captions
@@ -149,9 +144,7 @@ class TrainingBatches(Dataset):
             return split.read(indices)
         if wanted is None or wanted >= self.views:
             return split.read(indices, np.tile(np.arange(1, self.views + 1), (len(indices), 1)))
-        draws = [
-            np.random.default_rng([self.seed, 2, number, i]).permutation(self.views)[:wanted] for i in indices
-        ]
+        draws = [np.random.default_rng([self.seed, 2, number, i]).permutation(self.views)[:wanted] for i in indices]
         clips = split.read(indices, 1 + np.array(draws))
         clips.view_weight = self.views / wanted
         return clips
@@ -176,9 +169,7 @@ class PlainBatches(Dataset):
         clips = [self.split.clips[index] for index in indices]
         batch = Batch(self.split.read(indices), references=[clip.captions for clip in clips])
         if self.pack:
-            batch.captions = self.pack(
-                clips, [(i, j) for i, c in enumerate(clips) for j in range(len(shown(c)))]
-            )
+            batch.captions = self.pack(clips, [(i, j) for i, c in enumerate(clips) for j in range(len(shown(c)))])
         return batch
 
 

@@ -54,9 +54,7 @@ class Corpus:
             share = len(problems) / self.listed[split]
             if share > self.max_missing or share == 1:
                 remedy = (
-                    ""
-                    if share == 1
-                    else f"; to run on the rest, raise data.max_missing from {self.max_missing} to 1"
+                    "" if share == 1 else f"; to run on the rest, raise data.max_missing from {self.max_missing} to 1"
                 )
                 raise VidcapError(
                     f"{self.name}: {len(problems):,} of {self.listed[split]:,} {split} clips are missing: "
@@ -74,9 +72,7 @@ class Corpus:
         held_out = {_content(*member) for member in members["val"] + members["test"]}
         twins = [f.clips[i].id for f, i in members["train"] if _content(f, i) in held_out]
         if twins:
-            log.warning(
-                "%d training clips are copies of validation or test files: %s", len(twins), some(twins)
-            )
+            log.warning("%d training clips are copies of validation or test files: %s", len(twins), some(twins))
         pooled = [member for member in members["unlabelled"] if _content(*member) not in held_out]
         self.copies_left_out = len(members["unlabelled"]) - len(pooled)
         return {split: Split(pooled if split == "unlabelled" else found) for split, found in members.items()}

@@ -56,15 +56,11 @@ class Demo(CaptionDataModule):
                 random = np.random.default_rng([part, number])
                 cuts = CUTS[random.integers(len(CUTS))]
                 places = random.permutation(list(PLACES))[: len(cuts) - 1].tolist()
-                events = [
-                    (str(random.choice(list(COLOURS))), str(random.choice(list(SHAPES))), p) for p in places
-                ]
+                events = [(str(random.choice(list(COLOURS))), str(random.choice(list(SHAPES))), p) for p in places]
                 name = f"{split}{number:04}"
                 clip = Clip(name, split, video=self.root / f"{name}.mp4", row=len(scripts))
                 clip.captions = [template.format(*event) for event in events for template in TEMPLATES]
-                clip.spans = [
-                    (cuts[e] / FRAMES, cuts[e + 1] / FRAMES) for e in range(len(events)) for _ in TEMPLATES
-                ]
+                clip.spans = [(cuts[e] / FRAMES, cuts[e + 1] / FRAMES) for e in range(len(events)) for _ in TEMPLATES]
                 scripts.append((clip, events, cuts))
         return scripts
 

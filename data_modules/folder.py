@@ -32,9 +32,7 @@ class Folder(CaptionDataModule):
         if self.captions:
             given = Path(self.captions).expanduser()
             return given if given.exists() or not (self.root / given).exists() else self.root / given
-        require(
-            self.root.is_dir(), f"{self.root}: no such folder; set data.root to the folder of your videos"
-        )
+        require(self.root.is_dir(), f"{self.root}: no such folder; set data.root to the folder of your videos")
         found = sorted(self.root.glob("captions.*"))
         require(len(found) == 1, f"{self.root}: has {len(found)} files named captions.*; set data.captions")
         return found[0]

@@ -55,15 +55,11 @@ class MSRVTT(CaptionDataModule):
         clips = group_records((record for file in files for record in read_records(file)), files[0])
         for clip in clips:
             clip.row = ids.msrvtt_number(clip.id)
-            require(
-                clip.row is not None, f"{files[0]}: '{clip.id}' is not an MSR-VTT id, video0 to video9999"
-            )
+            require(clip.row is not None, f"{files[0]}: '{clip.id}' is not an MSR-VTT id, video0 to video9999")
             clip.split, clip.video = ids.msrvtt_split(clip.row or 0), videos.find(clip.id)
             clip.source = clip.source and ids.source_video(clip.source)
         if not any(clip.source for clip in clips):
-            log.info(
-                "%s names no source videos, so their overlap with other data sets cannot be checked", files[0]
-            )
+            log.info("%s names no source videos, so their overlap with other data sets cannot be checked", files[0])
         return sorted(clips, key=lambda clip: clip.row or 0)
 
     def rows(self, clips: list[Clip]) -> int:

@@ -37,27 +37,19 @@ class MSVD(CaptionDataModule):
     def _caption_files(self) -> list[Path]:
         if self.captions:
             return [Path(self.captions)]
-        return self.find(
-            "sents_*_lc_nopunc.txt", "AllVideoDescriptions.txt", "video_corpus.csv", "MSR*Corpus.csv"
-        )
+        return self.find("sents_*_lc_nopunc.txt", "AllVideoDescriptions.txt", "video_corpus.csv", "MSR*Corpus.csv")
 
     def download(self) -> None:
         if not self._caption_files():
             download(f"{self.url}/AllVideoDescriptions.txt", self.download_folder)
         if self.needs_videos and not VideoIndex(*self.folders):
             found = self.find("YouTubeClips.tar")
-            archive = (
-                found[0]
-                if found
-                else download(f"{self.url}/YouTubeClips.tar", self.download_folder, self.md5)
-            )
+            archive = found[0] if found else download(f"{self.url}/YouTubeClips.tar", self.download_folder, self.md5)
             unpack(archive, self.download_folder)
 
     def read_clips(self) -> list[Clip]:
         files, videos = self._caption_files(), VideoIndex(*self.folders)
-        records = [
-            r._replace(id=ids.without_suffix(r.id), split=None) for f in files for r in read_records(f)
-        ]
+        records = [r._replace(id=ids.without_suffix(r.id), split=None) for f in files for r in read_records(f)]
         mapping = self.find("youtube_mapping.txt")
         listed = {record.id for record in records if ids.msvd_number(record.id, {}) is None}
         numbers = ids.msvd_numbers(

@@ -59,9 +59,7 @@ def hold_out(clips: Sequence[Clip], count: int, seed: int) -> None:
 def keep_labelled(clips: Sequence[Clip], count: int, seed: int) -> list[Clip]:
     """Strip all training clips but `count` of their captions. A smaller count keeps a subset of a larger."""
     training = [clip.id for clip in clips if clip.split == "train"]
-    require(
-        count <= len(training), f"labelled_clips is {count}, but there are {len(training)} training clips"
-    )
+    require(count <= len(training), f"labelled_clips is {count}, but there are {len(training)} training clips")
     dropped = set(_shuffled(training, seed)[count:])
     return [as_unlabelled(clip) if clip.id in dropped else clip for clip in clips]
 

@@ -40,9 +40,7 @@ class _Tensors:
 @dataclass
 class Clips(_Tensors):
     ids: list[str]
-    features: dict[
-        str, Tensor
-    ]  # by source: (C, V, N, D), or (C, V, 1, D) for one that describes a whole clip
+    features: dict[str, Tensor]  # by source: (C, V, N, D), or (C, V, 1, D) for one that describes a whole clip
     view_weight: float = 1.0  # K / k when k of K augmented views were drawn
     labelled: bool = False  # whether the model trains on these clips' captions
 

@@ -13,6 +13,4 @@ class Clip:
     source: str | None = None  # the longer video that it was cut from
     aliases: tuple[str, ...] = ()  # other ids that feature files and lists may use for it
     row: int | None = None  # its place in feature files that are indexed by row
-    spans: list[tuple[float, float]] | None = (
-        None  # the part of the clip, from 0 to 1, that each caption is about
-    )
+    spans: list[tuple[float, float]] | None = None  # the part of the clip, from 0 to 1, that each caption is about

@@ -28,17 +28,13 @@ class VideoCaptioner:
         beam_size: In place of the run's own.
     """
 
-    def __init__(
-        self, runs: Sequence[str | Path], device: str | None = None, beam_size: int | None = None
-    ) -> None:
+    def __init__(self, runs: Sequence[str | Path], device: str | None = None, beam_size: int | None = None) -> None:
         self.device = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
         saved = [self._open(run) for run in runs]
         for other in saved[1:]:
             other.check_ensemble(saved[0].data)
         self._models = [(each.captioner().to(self.device), each.decoders) for each in saved]
-        self._search = Search(
-            **saved[0].entry["search"] | ({} if beam_size is None else {"beam_size": beam_size})
-        )
+        self._search = Search(**saved[0].entry["search"] | ({} if beam_size is None else {"beam_size": beam_size}))
         self._sources: dict[str, Source] = {}
         for each in saved:
             for name, recipe in each.data.recipes.items():
@@ -83,9 +79,7 @@ class VideoCaptioner:
         members = []
         for captioner, decoders in self._models:
             recipes = captioner.data.recipes
-            features = {
-                name: self._features(r, Path(video), known)[None, None] for name, r in recipes.items()
-            }
+            features = {name: self._features(r, Path(video), known)[None, None] for name, r in recipes.items()}
             members += members_of(captioner, decoders, Clips([str(video)], features))
         return self._search(members)[0]
 

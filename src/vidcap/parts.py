@@ -26,9 +26,7 @@ def import_class(path: str) -> type:
     except ImportError as error:
         raise VidcapError(f"class path '{path}': {error}") from error
     if not isinstance(getattr(module, name, None), type):
-        raise unknown(
-            f"class in {module_name}", name, (k for k, v in vars(module).items() if isinstance(v, type))
-        )
+        raise unknown(f"class in {module_name}", name, (k for k, v in vars(module).items() if isinstance(v, type)))
     return getattr(module, name)
 
 
@@ -47,9 +45,7 @@ def options_of(cls: type) -> dict[str, inspect.Parameter]:
     return options
 
 
-def check_options(
-    cls: type, given: Mapping[str, Any], what: str, supplied: Collection[str] = ()
-) -> dict[str, Any]:
+def check_options(cls: type, given: Mapping[str, Any], what: str, supplied: Collection[str] = ()) -> dict[str, Any]:
     """Check names and types against the class's signature, and return every option with its value."""
     options = {name: option for name, option in options_of(cls).items() if name not in supplied}
     for name in given:
@@ -61,13 +57,9 @@ def check_options(
         require(values[name] is not option.empty, f"{what} needs the key '{name}'")
         if name in given and option.annotation is not option.empty:
             try:
-                values[name] = pydantic.TypeAdapter(option.annotation).validate_python(
-                    given[name], strict=True
-                )
+                values[name] = pydantic.TypeAdapter(option.annotation).validate_python(given[name], strict=True)
             except pydantic.ValidationError as error:
-                raise VidcapError(
-                    f"{name} of {what} is {given[name]!r}: {error.errors()[0]['msg']}"
-                ) from None
+                raise VidcapError(f"{name} of {what} is {given[name]!r}: {error.errors()[0]['msg']}") from None
             except pydantic.PydanticUserError:
                 pass  # not a plain type: LightningCLI checks and builds it
     return values
@@ -86,9 +78,7 @@ class Family(Generic[T]):
         """The checked spec, with every default written out."""
         options = {"type": spec} if isinstance(spec, str) else dict(spec)
         name = options.pop("type", None)
-        require(
-            isinstance(name, str), f"{self.what} {spec} needs a `type`, such as {next(iter(self.built_in))}"
-        )
+        require(isinstance(name, str), f"{self.what} {spec} needs a `type`, such as {next(iter(self.built_in))}")
         return {
             "type": name,
             **check_options(self._class(name), options, f"{self.what} {name}", self.supplied),

@@ -1,6 +1,7 @@
 """Bytes to text: the one place where users' text files are opened."""
 
 import codecs
+import itertools
 import json
 import logging
 import re
@@ -77,7 +78,7 @@ def parse_json(text: str, path: Path) -> Any:
         mapping = dict(pairs)
         if len(mapping) < len(pairs):
             keys = sorted(key for key, _ in pairs)
-            repeated = next(a for a, b in zip(keys, keys[1:], strict=False) if a == b)
+            repeated = next(a for a, b in itertools.pairwise(keys) if a == b)
             raise VidcapError(f"{path}: the key '{repeated}' is repeated, so one of its values would be lost")
         return mapping
 

@@ -78,9 +78,7 @@ def _json_rows(value: Any, path: Path) -> Rows:
             value = [{"id": key, "caption": captions} for key, captions in value.items()]
     require(isinstance(value, list), f"{path}: expected a list of objects, each with a video and a caption")
     for number, row in enumerate(value, 1):
-        require(
-            isinstance(row, dict), f"{path}, entry {number}: expected an object with a video and a caption"
-        )
+        require(isinstance(row, dict), f"{path}, entry {number}: expected an object with a video and a caption")
         video = videos.get(row.get("video_id")) if videos else None
         yield (
             f"entry {number}",
@@ -158,9 +156,7 @@ def _records(cells: Mapping[str, Any], place: str, language: str) -> Iterator[Re
     require(columns, f"{place}: no caption; expected a column `caption` (or `{_VATEX_COLUMNS[language]}`)")
     kinds = {re.sub(r"s?\d*$", "", column) for column in columns}
     if len(kinds) > 1:
-        require(
-            "caption" in kinds, f"{place}: either of {' and '.join(columns)} could be the caption; rename one"
-        )
+        require("caption" in kinds, f"{place}: either of {' and '.join(columns)} could be the caption; rename one")
         columns = [column for column in columns if column.startswith("caption")]
     for column in columns:
         for caption in row[column] if isinstance(row[column], list) else [row[column]]:

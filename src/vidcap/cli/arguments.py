@@ -15,9 +15,7 @@ LIGHTNING_COMMANDS = {
 
 
 def build_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        "vidcap", description="Video captioning experiments.", allow_abbrev=False
-    )
+    parser = argparse.ArgumentParser("vidcap", description="Video captioning experiments.", allow_abbrev=False)
     parser.add_argument("--version", action="version", version=vidcap.__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
@@ -33,13 +31,9 @@ def build_parser() -> argparse.ArgumentParser:
     def add_scoring(command: argparse.ArgumentParser, required: bool) -> None:
         command.add_argument("--references", required=required, metavar="FILE", help="any caption file")
         command.add_argument("--language", choices=("en", "zh"), default="en")
-        command.add_argument(
-            "--split", choices=("train", "val", "test"), help="of a file that has several (test)"
-        )
+        command.add_argument("--split", choices=("train", "val", "test"), help="of a file that has several (test)")
 
-    run = add(
-        "run", training.run, "prepare data, fit, and test the best checkpoint; continues an interrupted run"
-    )
+    run = add("run", training.run, "prepare data, fit, and test the best checkpoint; continues an interrupted run")
     add_file(run)
     run.add_argument("--fresh", action="store_true", help="set the earlier run aside and start again")
     run.add_argument("--no-test", action="store_true", help="stop after validation, as when tuning")

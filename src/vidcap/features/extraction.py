@@ -41,9 +41,7 @@ class _Pixels(Dataset):
     def __getitem__(self, index: int) -> dict[str, list[Tensor]] | str:
         job = self.jobs[index]
         try:
-            decoded = {
-                n: read_frames(job.video, n) for n in {self.framings[name].frames for name in job.views}
-            }
+            decoded = {n: read_frames(job.video, n) for n in {self.framings[name].frames for name in job.views}}
         except UnreadableVideo as error:
             return str(error)
         pixels = {}
@@ -85,18 +83,14 @@ def extract(
                     took = time.perf_counter() - started
                 seconds.setdefault(source, took)
                 wanted = np.array(job.views[source])
-                stores[source].add(
-                    keys_of([job.name], wanted.max())[0, wanted], torch.stack(features), job.video
-                )
+                stores[source].add(keys_of([job.name], wanted.max())[0, wanted], torch.stack(features), job.video)
             if len(seconds) == len(backbones) and not reported:
                 _report_cost(jobs, seconds, device, lighter)
                 reported = True
     return failures
 
 
-def _report_cost(
-    jobs: Sequence[Job], seconds: dict[str, float], device: torch.device, lighter: str | None
-) -> None:
+def _report_cost(jobs: Sequence[Job], seconds: dict[str, float], device: torch.device, lighter: str | None) -> None:
     """Say what each source will cost, from the time that it took on the first clip."""
     for source, each in seconds.items():
         views = sum(len(job.views.get(source, ())) for job in jobs)

@@ -93,9 +93,7 @@ class FeatureSet:
 
     def fill(self, worker: Worker, lighter: str | None = None) -> None:
         """Import or compute what the stores lack. Clips that cannot be read end up in `problems`."""
-        derived = [
-            name for name, recipe in self.recipes.items() if "parent" in recipe and not self._files[name]
-        ]
+        derived = [name for name, recipe in self.recipes.items() if "parent" in recipe and not self._files[name]]
         computed = [name for name in self.recipes if name not in derived and not self._files[name]]
         if worker.rank == 0:
             for name in filter(self._files.get, self.recipes):
@@ -104,9 +102,7 @@ class FeatureSet:
         self._meet(worker)
         for name in computed:
             for index in np.flatnonzero(self._lacking(name).any(1)).tolist():
-                self.problems[index] = causes.get(
-                    self.clips[index].video or Path(), "the video cannot be read"
-                )
+                self.problems[index] = causes.get(self.clips[index].video or Path(), "the video cannot be read")
         if worker.rank == 0:
             for name in derived:
                 self._derive(name, worker.device)
@@ -128,18 +124,14 @@ class FeatureSet:
                 for index in tqdm(indices, desc=f"Importing {file.path.name}", unit="clip", delay=2):
                     clip = self.clips[index].id
                     features = file.read(places[clip], clip, self.frames)
-                    store.add(
-                        self.keys[name][index, view : view + 1], features[None], f"{file.path}, clip {clip}"
-                    )
+                    store.add(self.keys[name][index, view : view + 1], features[None], f"{file.path}, clip {clip}")
 
     def _extract(self, names: list[str], worker: Worker, lighter: str | None) -> dict[Path, str]:
         lacking = {name: self._lacking(name) for name in names}
         jobs = []
         for index in range(worker.rank, len(self.clips), worker.count):
             views = {
-                name: np.flatnonzero(lacks[index]).tolist()
-                for name, lacks in lacking.items()
-                if lacks[index].any()
+                name: np.flatnonzero(lacks[index]).tolist() for name, lacks in lacking.items() if lacks[index].any()
             }
             if views and (video := self.clips[index].video):
                 jobs.append(Job(video, self._video_names[index], views))
@@ -167,6 +159,4 @@ class FeatureSet:
 
     def read(self, indices: NDArray[np.int64], views: NDArray[np.int64]) -> dict[str, Tensor]:
         """For (C,) clips and the (C, V) views of each: (C, V, N, D) by source."""
-        return {
-            name: store.read(self.keys[name][indices[:, None], views]) for name, store in self.stores.items()
-        }
+        return {name: store.read(self.keys[name][indices[:, None], views]) for name, store in self.stores.items()}

@@ -28,9 +28,7 @@ def loading(model: str) -> Iterator[None]:
         raise
     except Exception as error:  # the hub, timm and transformers each raise their own
         cause = str(error).strip().split("\n")[0]
-        raise VidcapError(
-            f"cannot load the model '{model}' (give a hub name or a folder): {cause}"
-        ) from error
+        raise VidcapError(f"cannot load the model '{model}' (give a hub name or a folder): {cause}") from error
     finally:
         logging.set_verbosity(verbosity)
 

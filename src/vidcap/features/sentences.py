@@ -35,9 +35,7 @@ def embed_missing(store: Store, captions: Sequence[str], device: torch.device) -
         for batch in tqdm(
             [b for b in batches if not store.has(keys_of(b)).all()], desc="Embedding captions", mininterval=1
         ):
-            tokens = tokenizer(batch, padding=True, truncation=True, max_length=128, return_tensors="pt").to(
-                device
-            )
+            tokens = tokenizer(batch, padding=True, truncation=True, max_length=128, return_tensors="pt").to(device)
             present = tokens["attention_mask"][..., None]
             means = (model(**tokens).last_hidden_state * present).sum(1) / present.sum(1)
             store.add(keys_of(batch)[:, 0], means[:, None], store.recipe["model"])

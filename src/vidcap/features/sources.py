@@ -36,11 +36,7 @@ def without_files(spec: Spec) -> Spec:
 def as_available(spec: Spec, root: Path) -> Spec:
     """A source marked `compute_if_absent` is imported only where its file exists."""
     optional = isinstance(spec, dict) and spec.get("compute_if_absent")
-    return (
-        without_files(spec)
-        if optional and not any((root / f).exists() for f in import_files(spec)[:1])
-        else spec
-    )
+    return without_files(spec) if optional and not any((root / f).exists() for f in import_files(spec)[:1]) else spec
 
 
 def reads_videos(spec: Spec) -> bool:
@@ -52,18 +48,14 @@ def make_recipes(specs: Mapping[str, Spec], frames: int) -> dict[str, Recipe]:
     for name, spec in specs.items():
         options = SOURCES.complete(without_files(spec))
         SOURCES.build(options)  # refuses impossible values
-        require(
-            options["type"] != "imported" or import_files(spec), f"features '{name}' need a `file` to import"
-        )
+        require(options["type"] != "imported" or import_files(spec), f"features '{name}' need a `file` to import")
         recipes[name] = {**options, "clip_frames": frames}
         local = {key: weights_digest(options[key]) for key in ("model", "classifiers") if options.get(key)}
         if any(local.values()):
             recipes[name]["weights"] = local
         if "of" in options:
             if options["of"] not in recipes or options["of"] == name:
-                raise unknown(
-                    f"earlier source for features '{name}':", options["of"], recipes.keys() - {name}
-                )
+                raise unknown(f"earlier source for features '{name}':", options["of"], recipes.keys() - {name})
             recipes[name]["parent"] = recipes[options["of"]]
     return recipes
 
@@ -72,9 +64,7 @@ def build_source(recipe: Recipe) -> Source:
     return SOURCES.build({k: v for k, v in recipe.items() if k not in ("clip_frames", "weights", "parent")})
 
 
-def check_same_features(
-    expected: Mapping[str, Recipe], found: Mapping[str, Recipe], whose: str, other: str
-) -> None:
+def check_same_features(expected: Mapping[str, Recipe], found: Mapping[str, Recipe], whose: str, other: str) -> None:
     """Refuse features that differ in any way: a model would read them without error, and wrongly."""
     for name in sorted(expected.keys() | found.keys()):
         if name not in expected or name not in found:

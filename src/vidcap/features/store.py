@@ -95,19 +95,14 @@ class Store:
     def add(self, keys: Keys, features: Tensor, origin: object) -> None:
         """Add (rows, N, D). `origin` names them in an error."""
         features = features.detach().to("cpu", torch.float16)
-        require(
-            features.isfinite().all(), f"{origin}: features hold NaN, infinity or values beyond fp16's 65,504"
-        )
+        require(features.isfinite().all(), f"{origin}: features hold NaN, infinity or values beyond fp16's 65,504")
         self.shape = self.shape or tuple(features.shape[1:])
         require(
             features.shape[1:] == self.shape,
             f"{origin}: features have the shape {tuple(features.shape[1:])}, but other clips' have {self.shape}",
         )
         self._pending.update(zip(keys.tolist(), features, strict=True))
-        if (
-            len(self._pending) * features[0].nbytes >= SHARD_BYTES
-            or time.monotonic() - self._flushed > SHARD_SECONDS
-        ):
+        if len(self._pending) * features[0].nbytes >= SHARD_BYTES or time.monotonic() - self._flushed > SHARD_SECONDS:
             self._flush()
 
     def _flush(self) -> None:
@@ -126,9 +121,7 @@ class Store:
     def __enter__(self) -> Self:
         for leftover in self.folder.glob(f".*{PARTIAL}"):
             try:
-                if (
-                    time.time() - leftover.stat().st_mtime > 3600
-                ):  # a newer one may be another run's, in progress
+                if time.time() - leftover.stat().st_mtime > 3600:  # a newer one may be another run's, in progress
                     leftover.unlink()
             except FileNotFoundError:
                 continue

@@ -35,9 +35,7 @@ def apml_loss(
     return _Loss.apply(targets, weights, *states, *(h.weight for h in heads), *(h.bias for h in heads))
 
 
-def _terms_and_gradients(
-    log_probs: list[Tensor], targets: Tensor, weights: Weights
-) -> tuple[Tensor, list[Tensor]]:
+def _terms_and_gradients(log_probs: list[Tensor], targets: Tensor, weights: Weights) -> tuple[Tensor, list[Tensor]]:
     """From each decoder's (tokens, V, Y) log-probabilities."""
     decoders, (_, views, words) = len(log_probs), log_probs[0].shape
     probs = [each.exp() for each in log_probs]
@@ -45,9 +43,7 @@ def _terms_and_gradients(
     terms, gradients, smoothing = log_probs[0].new_zeros(3), [], weights.label_smoothing
     for log_p, p in zip(log_probs, probs, strict=True):
         plain, log_plain = p[:, 0], log_p[:, 0]
-        terms[0] -= (1 - smoothing) * log_plain.gather(
-            1, targets[:, None]
-        ).sum() + smoothing * log_plain.mean(1).sum()
+        terms[0] -= (1 - smoothing) * log_plain.gather(1, targets[:, None]).sum() + smoothing * log_plain.mean(1).sum()
         # Summed over decoders, `log_p * -shortfall` is the KL between every ordered pair of them.
         shortfall = torch.sub(total, p, alpha=decoders)
         mimicry = -torch.linalg.vecdot(log_p, shortfall).sum(0)
@@ -71,12 +67,8 @@ class _Loss(torch.autograd.Function):
         gradients = [torch.zeros(each.shape, dtype=each.dtype, device=each.device) for each in inputs]
         terms = torch.zeros(3, device=targets.device)
         for chunk in token_chunks(states[0], len(biases[0])):
-            logits = (
-                F.linear(s[chunk], m, b).float() for s, m, b in zip(states, matrices, biases, strict=True)
-            )
-            chunk_terms, of_logits = _terms_and_gradients(
-                [z.log_softmax(-1) for z in logits], targets[chunk], weights
-            )
+            logits = (F.linear(s[chunk], m, b).float() for s, m, b in zip(states, matrices, biases, strict=True))
+            chunk_terms, of_logits = _terms_and_gradients([z.log_softmax(-1) for z in logits], targets[chunk], weights)
             terms += chunk_terms
             for index, gradient in enumerate(of_logits):
                 gradients[index][chunk] = gradient @ matrices[index]

@@ -17,6 +17,4 @@ def policy_loss(logits: Tensor, captions: Captions, rewards: Tensor) -> Tensor:
     with torch.no_grad():  # a forbidden word's probability is 0, and so is its gradient
         logits[:, UNKNOWN] = -torch.inf
         logits[: len(captions), END] = -torch.inf
-    return (
-        captions.spread(rewards.detach()) * F.cross_entropy(logits, captions.targets, reduction="none")
-    ).sum()
+    return (captions.spread(rewards.detach()) * F.cross_entropy(logits, captions.targets, reduction="none")).sum()

@@ -138,20 +138,14 @@ class CaptionModule(pl.LightningModule):
     def watch(self, clips: Clips, captions: Captions) -> tuple[Memory, Mask]:
         """Encode the clips, and mask frames for each caption as the plain view suggests."""
         descriptions = self.captioner.describe(clips)
-        mask = (
-            self.masker(join([d[:, 0] for d in descriptions]).detach(), captions) if self.masker else Mask()
-        )
+        mask = self.masker(join([d[:, 0] for d in descriptions]).detach(), captions) if self.masker else Mask()
         return Memory(self.captioner.project(descriptions), masked=mask.masked, scale=mask.scale), mask
 
     def cross_entropy(self, memory: Memory, captions: Captions) -> Tensor:
         """Of the first view: summed over tokens and decoders, averaged over captions."""
-        each = (
-            self.captioner.logits(memory, captions, index)[:, 0]
-            for index in range(len(self.captioner.decoders))
-        )
+        each = (self.captioner.logits(memory, captions, index)[:, 0] for index in range(len(self.captioner.decoders)))
         losses = [
-            F.cross_entropy(z, captions.targets, reduction="sum", label_smoothing=self.label_smoothing)
-            for z in each
+            F.cross_entropy(z, captions.targets, reduction="sum", label_smoothing=self.label_smoothing) for z in each
         ]
         return torch.stack(losses).sum() / len(captions)
 
@@ -273,9 +267,7 @@ class CaptionModule(pl.LightningModule):
         self.evaluation.update(batch)
 
     def predict_step(self, batch: Batch, batch_idx: int) -> dict[str, str]:
-        return dict(
-            zip(batch.clips.ids, self.evaluation.caption(batch, [self.chosen])[self.chosen], strict=True)
-        )
+        return dict(zip(batch.clips.ids, self.evaluation.caption(batch, [self.chosen])[self.chosen], strict=True))
 
     def on_validation_epoch_end(self) -> None:
         if self._mask_shares:
@@ -293,9 +285,7 @@ class CaptionModule(pl.LightningModule):
         if fitting and self.chosen != ENSEMBLE:
             self.chosen = max(self.evaluation.decoders, key=lambda name: scores[name]["CIDEr"])
         values = {f"{split}/{name}": score for name, score in scores[self.chosen].items()}
-        values |= {
-            f"{split}/{system}/{name}": v for system, each in scores.items() for name, v in each.items()
-        }
+        values |= {f"{split}/{system}/{name}": v for system, each in scores.items() for name, v in each.items()}
         values |= {f"val/{name}": value for name, value in self.figures.items() if split == "val"}
         for name, value in values.items():
             self.log(name, value, prog_bar=name == "val/CIDEr", logger=fitting, sync_dist=True)
@@ -329,15 +319,11 @@ class CaptionModule(pl.LightningModule):
         for key in ("chosen", "figures", "batches_done", "batches_before"):
             setattr(self, key, saved.entry[key])
         evaluating = self._trainer and self.trainer.state.fn != "fit"
-        data = (
-            replace(saved.data, sentence_size=self.data_info.sentence_size) if self._trainer else saved.data
-        )
+        data = replace(saved.data, sentence_size=self.data_info.sentence_size) if self._trainer else saved.data
         self.build(data)
         if evaluating:  # any method can test any checkpoint: all that counts is the captioner
             weights = {
-                f"{part}.{k}": v
-                for part in ("captioner", "averaged")
-                for k, v in saved.captioner_weights.items()
+                f"{part}.{k}": v for part in ("captioner", "averaged") for k, v in saved.captioner_weights.items()
             }
             if saved.entry["masking"] == self.masking:
                 weights |= saved.state

@@ -26,6 +26,4 @@ class Search:
 
     def __call__(self, members: Sequence[Member]) -> list[str]:
         vocabulary = members[0].captioner.vocabulary
-        return [
-            vocabulary.decode(tokens) for tokens in search.beam(members, self.beam_size, self.length_penalty)
-        ]
+        return [vocabulary.decode(tokens) for tokens in search.beam(members, self.beam_size, self.length_penalty)]

@@ -58,9 +58,7 @@ class Saved:
 
     def weights(self, prefix: str) -> dict[str, Tensor]:
         return {
-            key.removeprefix(f"{prefix}."): value
-            for key, value in self.state.items()
-            if key.startswith(f"{prefix}.")
+            key.removeprefix(f"{prefix}."): value for key, value in self.state.items() if key.startswith(f"{prefix}.")
         }
 
     @property
@@ -122,9 +120,7 @@ class Saved:
         weights = self.captioner_weights
         for key, target in captioner.state_dict().items():
             group, index, *rest = key.split(".")
-            old = weights[
-                ".".join((group, str(source[int(index)]), *rest)) if group in ("decoders", "heads") else key
-            ]
+            old = weights[".".join((group, str(source[int(index)]), *rest)) if group in ("decoders", "heads") else key]
             if group == "heads" and rest == ["bias"]:
                 target.fill_(old.min())  # a new word starts as unlikely as the rarest old one
             (target[: len(old)] if group in ("heads", "embedding") else target).copy_(old)

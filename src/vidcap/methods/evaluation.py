@@ -59,6 +59,4 @@ class Evaluation:
         return Outcome(gathered[self.decoders[0]][1], {name: pair[0] for name, pair in gathered.items()})
 
     def compute(self) -> dict[str, dict[str, float]]:
-        return {
-            name: {k: float(v) for k, v in scores.compute().items()} for name, scores in self.scores.items()
-        }
+        return {name: {k: float(v) for k, v in scores.compute().items()} for name, scores in self.scores.items()}

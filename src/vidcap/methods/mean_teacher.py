@@ -38,9 +38,7 @@ class MeanTeacher(SemiSupervised):
 
     def after_update(self) -> None:
         super().after_update()
-        update_average(
-            self.teacher, self.captioner, self.teacher_decay, self.batches_before + self.batches_done
-        )
+        update_average(self.teacher, self.captioner, self.teacher_decay, self.batches_before + self.batches_done)
 
     def unlabelled_objective(self, clips: Clips) -> Terms:
         captions = self.greedy_captions(clips)

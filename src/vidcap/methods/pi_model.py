@@ -14,7 +14,5 @@ class PiModel(SemiSupervised):
 
     def unlabelled_objective(self, clips: Clips) -> Terms:
         captions = self.greedy_captions(clips)
-        first, second = (
-            self.captioner.logits(self.encode_views(clips, slice(1, 3)), captions).softmax(-1).unbind(1)
-        )
+        first, second = self.captioner.logits(self.encode_views(clips, slice(1, 3)), captions).softmax(-1).unbind(1)
         return {"unlabelled": (first - second).square().sum(), "caption_length": self.mean_length(captions)}

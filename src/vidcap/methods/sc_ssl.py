@@ -48,9 +48,7 @@ class SCSSL(SemiSupervised):
 
     def distance(self, memory: Memory, captions: Captions) -> Tensor:
         """Eq. 10: each caption's consistency distance, averaged over the augmented views."""
-        require(
-            memory.values.shape[1] > 1, "SC-SSL needs data.views above 0, or model.augmentation=random_drop"
-        )
+        require(memory.values.shape[1] > 1, "SC-SSL needs data.views above 0, or model.augmentation=random_drop")
         per_token = consistency_distance(self.captioner.states(memory, captions), self.captioner.heads[0])
         if self.temporal_weights:
             per_token = per_token * temporal_weights(captions, self.vocabulary.max_words)

@@ -100,9 +100,7 @@ class SemiSupervised(CaptionModule):
             loss = loss + self.unlabelled_weight * terms["unlabelled"]
         return {"loss": loss, **terms}
 
-    def encode_views(
-        self, clips: Clips, views: slice = slice(None), captioner: Captioner | None = None
-    ) -> Memory:
+    def encode_views(self, clips: Clips, views: slice = slice(None), captioner: Captioner | None = None) -> Memory:
         """The chosen views of unlabelled clips. View 0 is plain, and `self.views` augmented ones follow."""
         captioner = captioner or self.captioner
         if self.augmentation == "auto_augment":

@@ -29,9 +29,7 @@ class Supervised(CaptionModule):
         memory, mask = self.watch(batch.clips, batch.captions)
         if self.random_view:
             plain, augmented = memory.values.chunk(2, 1)
-            keep_plain = torch.rand(len(plain), 1, 1, 1, device=plain.device) < 1 / (
-                1 + batch.clips.view_weight
-            )
+            keep_plain = torch.rand(len(plain), 1, 1, 1, device=plain.device) < 1 / (1 + batch.clips.view_weight)
             memory.values = torch.where(keep_plain, plain, augmented)
         cross_entropy = self.cross_entropy(memory, batch.captions)
         return {"loss": cross_entropy + mask.loss, "cross_entropy": cross_entropy, **mask.terms}

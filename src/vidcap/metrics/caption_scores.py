@@ -38,9 +38,7 @@ class CaptionScores(Metric):
         # Only tensors can be gathered across processes, so the state is JSON Lines as bytes.
         self.add_state("lines", default=[], dist_reduce_fx="cat")
 
-    def update(
-        self, ids: Sequence[str], captions: Sequence[str], references: Sequence[Sequence[str]]
-    ) -> None:
+    def update(self, ids: Sequence[str], captions: Sequence[str], references: Sequence[Sequence[str]]) -> None:
         text = "".join(json.dumps(entry) + "\n" for entry in zip(ids, captions, references, strict=True))
         self.lines.append(torch.frombuffer(bytearray(text.encode()), dtype=torch.uint8).to(self.device))
 

@@ -74,9 +74,7 @@ class CiderD:
         # One pair (a, b) for each n-gram of a caption and each reference of its clip that has it too.
         a = np.repeat(np.arange(len(keys)), matches)
         b = self._order[np.arange(len(a)) + np.repeat(first - (np.cumsum(matches) - matches), matches)]
-        overlap = (
-            np.minimum(ours.weight[a], theirs.weight[b]) * theirs.weight[b] / (ours.norm[a] * theirs.norm[b])
-        )
+        overlap = np.minimum(ours.weight[a], theirs.weight[b]) * theirs.weight[b] / (ours.norm[a] * theirs.norm[b])
         gap = ours.length[ours.sentence[a]] - theirs.length[theirs.sentence[b]]
         total = np.bincount(ours.sentence[a], overlap * np.exp(-(gap**2) / (2 * SIGMA**2)), len(captions))
         return 10 * total / (ORDERS * self._per_clip[clip])

@@ -111,9 +111,7 @@ def ptb_tokenize(sentences: tuple[str, ...]) -> list[str]:
     finally:
         pipe.close()
     require(last == lines[-1], "Java (PTB tokenizer) returned more lines than it was given")
-    return [
-        " ".join(word for word in line.rstrip().split(" ") if word not in PUNCTUATIONS) for line in answers
-    ]
+    return [" ".join(word for word in line.rstrip().split(" ") if word not in PUNCTUATIONS) for line in answers]
 
 
 def check_java() -> None:

@@ -32,9 +32,7 @@ def scoring_method(language: str) -> str:
 def check_language(sentences: Sequence[str], language: str, what: object) -> None:
     """The wrong tokenizer would give scores that look plausible and mean nothing."""
     actual = "zh" if is_chinese(sentences) else "en"
-    require(
-        actual == language, f"{what}: the captions are not in the language '{language}'; choose '{actual}'"
-    )
+    require(actual == language, f"{what}: the captions are not in the language '{language}'; choose '{actual}'")
 
 
 class Scorer:
@@ -43,14 +41,10 @@ class Scorer:
     def __init__(self, references: Mapping[str, Sequence[str]], language: str = "en") -> None:
         require(references, "there are no clips to score")
         if len(references) == 1:
-            log.warning(
-                "CIDEr needs a corpus: it weighs words by how few clips have them, so one clip scores 0"
-            )
+            log.warning("CIDEr needs a corpus: it weighs words by how few clips have them, so one clip scores 0")
         self.language = language
         sentences = iter(_tokenized([text for texts in references.values() for text in texts], language))
-        self.references = {
-            clip: list(itertools.islice(sentences, len(texts))) for clip, texts in references.items()
-        }
+        self.references = {clip: list(itertools.islice(sentences, len(texts))) for clip, texts in references.items()}
 
     def tokenize(self, captions: Mapping[str, str]) -> list[str]:
         """The captions as the metrics see them, in the references' order."""

@@ -51,9 +51,7 @@ class Captioner(nn.Module):
         self.norm = nn.LayerNorm(width)
         self.embedding = nn.Embedding(len(data.words), width)
         self.dropout = nn.Dropout(dropout)
-        self.add_module(
-            "decoders", nn.ModuleList(DECODERS.build(s, width=width, dropout=dropout) for s in decoders)
-        )
+        self.add_module("decoders", nn.ModuleList(DECODERS.build(s, width=width, dropout=dropout) for s in decoders))
         self.add_module("heads", nn.ModuleList(nn.Linear(width, len(data.words)) for _ in decoders))
 
     def describe(self, clips: Clips) -> list[Tensor]:

@@ -29,9 +29,7 @@ def stretch(features: Tensor, frames: int) -> Tensor:
     have = features.shape[-2]
     if have in (1, frames):
         return features.expand(*features.shape[:-2], frames, -1)
-    return features.index_select(
-        -2, (2 * torch.arange(frames, device=features.device) + 1) * have // (2 * frames)
-    )
+    return features.index_select(-2, (2 * torch.arange(frames, device=features.device) + 1) * have // (2 * frames))
 
 
 def join(parts: Sequence[Tensor]) -> Tensor:

@@ -37,9 +37,7 @@ class Recurrent(Decoder):
     def _begin(self, mean: Tensor) -> list[Tensor]:
         return list(self.initial(mean).tanh().chunk(self.states, -1))
 
-    def _advance(
-        self, word: Tensor, state: list[Tensor], frames: Tensor, bias: Tensor | None
-    ) -> list[Tensor]:
+    def _advance(self, word: Tensor, state: list[Tensor], frames: Tensor, bias: Tensor | None) -> list[Tensor]:
         """`frames` is (..., N, W), `state` (..., k, W). Without attention, `frames` is their (..., 1, W) mean."""
         context = frames
         if self.query is not None:
@@ -53,16 +51,12 @@ class Recurrent(Decoder):
         if visible is None:
             mean = frames.mean(2, keepdim=True)
         else:
-            share = (visible / visible.sum(-1, keepdim=True))[:, :, None].to(
-                frames.dtype
-            )  # (B, V or 1, 1, N)
+            share = (visible / visible.sum(-1, keepdim=True))[:, :, None].to(frames.dtype)  # (B, V or 1, 1, N)
             mean, bias = share @ frames, torch.zeros_like(share).masked_fill(share == 0, -torch.inf)
         frames = mean if self.query is None else frames
         state, outputs = self._begin(mean), []  # (B, V, 1, W)
         for word in self.from_word(words)[:, None, None].split(captions.sizes):
-            if (live := len(word)) < len(
-                frames
-            ):  # captions are sorted by length, so the finished ones are last
+            if (live := len(word)) < len(frames):  # captions are sorted by length, so the finished ones are last
                 frames, state = frames[:live], [part[:live] for part in state]
                 bias = None if bias is None else bias[:live]
             state = self._advance(word, state, frames, bias)

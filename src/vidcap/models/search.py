@@ -37,9 +37,7 @@ class Ensemble:
         """(C, k, Y) after the (C, k) tokens. No caption is empty or holds the unknown word."""
         each = []
         for index, (captioner, decoder, _) in enumerate(self.members):
-            output, self.states[index] = captioner.decoders[decoder].step(
-                captioner.embed(tokens), self.states[index]
-            )
+            output, self.states[index] = captioner.decoders[decoder].step(captioner.embed(tokens), self.states[index])
             logits = captioner.heads[decoder](output).float()
             logits[..., UNKNOWN] = -torch.inf
             if self.states[index].position == 1:

@@ -16,9 +16,7 @@ class Layer(nn.Module):
         self.norms = nn.ModuleList(nn.LayerNorm(width) for _ in range(3))
         self.self_in, self.self_out = nn.Linear(width, 3 * width), nn.Linear(width, width)
         self.cross_in, self.cross_out = nn.Linear(width, width), nn.Linear(width, width)
-        self.from_frames = nn.Linear(
-            width, 2 * width, bias=False
-        )  # no bias, so soft masks can scale its output
+        self.from_frames = nn.Linear(width, 2 * width, bias=False)  # no bias, so soft masks can scale its output
         self.feed_forward = nn.Sequential(
             nn.Linear(width, 4 * width), nn.ReLU(inplace=True), nn.Linear(4 * width, width)
         )
@@ -29,11 +27,7 @@ class Layer(nn.Module):
     ) -> Tensor:
         """(rows, queries, W) over (rows, keys, W)."""
         query, key, value = (t.unflatten(-1, (self.heads, -1)).transpose(1, 2) for t in (query, key, value))
-        return (
-            F.scaled_dot_product_attention(query, key, value, mask, is_causal=causal)
-            .transpose(1, 2)
-            .flatten(2)
-        )
+        return F.scaled_dot_product_attention(query, key, value, mask, is_causal=causal).transpose(1, 2).flatten(2)
 
     def forward(self, x: Tensor, slots: Tensor, length: int, frames: Tensor, mask: Tensor | None) -> Tensor:
         """`x` is (P, V, W), `slots` its places in a (B * V, length) grid, `frames` (B * V, N, 2W)."""
@@ -67,9 +61,7 @@ class Transformer(Decoder):
     def __init__(self, width: int, dropout: float, layers: int = 6, heads: int = 8) -> None:
         super().__init__()
         require_at_least(1, layers=layers, heads=heads)
-        require(
-            width % heads == 0 and width % 2 == 0, f"width {width} must be even and divide into {heads} heads"
-        )
+        require(width % heads == 0 and width % 2 == 0, f"width {width} must be even and divide into {heads} heads")
         self.layers: list[Layer] = nn.ModuleList(Layer(width, dropout, heads) for _ in range(layers))  # type: ignore[assignment]
         self.norm = nn.LayerNorm(width)
 

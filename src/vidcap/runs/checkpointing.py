@@ -29,9 +29,7 @@ class AtomicIO(TorchCheckpointIO):
         with replacing(Path(path)) as temporary:
             temporary.write_bytes(buffer.getbuffer())
 
-    def load_checkpoint(
-        self, path: Any, map_location: Any = None, weights_only: bool | None = None
-    ) -> dict[str, Any]:
+    def load_checkpoint(self, path: Any, map_location: Any = None, weights_only: bool | None = None) -> dict[str, Any]:
         return read_checkpoint(Path(path))
 
 
@@ -56,9 +54,7 @@ class Checkpoints(Checkpoint):
         self.saved_at = time.monotonic()
         # A checkpoint from within an epoch holds this counter, the x-axis of the logs, one too low.
         trainer.fit_loop.epoch_loop._batches_that_stepped = trainer.global_step
-        if (
-            threading.current_thread() is threading.main_thread()
-        ):  # Lightning restores the handlers afterwards
+        if threading.current_thread() is threading.main_thread():  # Lightning restores the handlers afterwards
             for number in (signal.SIGTERM, signal.SIGINT):
                 signal.signal(number, self._on_signal)
 

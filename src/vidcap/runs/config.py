@@ -31,9 +31,7 @@ class Experiment:
         return self.config["seed_everything"]
 
 
-def load_experiment(
-    files: Iterable[str], overrides: Iterable[Config] = (), beside: Path | None = None
-) -> Experiment:
+def load_experiment(files: Iterable[str], overrides: Iterable[Config] = (), beside: Path | None = None) -> Experiment:
     """`files` are names or paths, each merged onto the one before."""
     paths = [locate(name, "experiment", beside=beside) for name in files]
     import_path = [str(folder.absolute()) for folder in (Path(), *([beside.parent] if beside else []))]
@@ -62,9 +60,7 @@ def parse_override(text: str) -> Config:
     """`model.width=256` as nested keys. The value is YAML."""
     key, equals, value = text.removeprefix("--").partition("=")
     require(equals and key, f"'{text}' is not an override; write key=value, as in model.width=256")
-    is_yaml = value[:1] in "[{'\"" or not any(
-        mark in value for mark in (": ", " #", "\n", "%", "@", "*", "&", "!")
-    )
+    is_yaml = value[:1] in "[{'\"" or not any(mark in value for mark in (": ", " #", "\n", "%", "@", "*", "&", "!"))
     return nested(key, parse_yaml(f"value: {value}", f"override {key}")["value"] if is_yaml else value)
 
 
@@ -90,9 +86,7 @@ def _read(path: Path, children: tuple[Path, ...], import_path: list[str], done: 
         )
         config: Config = {}
         for parent in parents:
-            inherited = _read(
-                locate(parent, "experiment", beside=path), (*children, path.resolve()), import_path, done
-            )
+            inherited = _read(locate(parent, "experiment", beside=path), (*children, path.resolve()), import_path, done)
             config = merge(config, {k: v for k, v in inherited.items() if k not in ("name", "run_dir")})
         done[path.resolve()] = merge(config, _normalized(own, str(path)))
     return done[path.resolve()]
@@ -124,9 +118,7 @@ def merge(parent: Any, child: Any) -> Any:
     if isinstance(parent, list) and child and all(str(key).isdigit() for key in child):
         require(max(map(int, child)) < len(parent), f"no item {max(map(int, child))} in {parent}")
         changes = {int(key): value for key, value in child.items()}
-        return [
-            merge(item, changes[index]) if index in changes else item for index, item in enumerate(parent)
-        ]
+        return [merge(item, changes[index]) if index in changes else item for index, item in enumerate(parent)]
     if isinstance(parent, str):
         parent = {"type": parent} if not {"type", "class_path"} & child.keys() else {}
     if not isinstance(parent, dict) or child.get("type", parent.get("type")) != parent.get("type"):

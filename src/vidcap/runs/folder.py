@@ -78,9 +78,7 @@ class RunFolder:
         except Timeout:
             raise VidcapError(f"{self.path}: this run is already in progress in another process") from None
         except OSError as error:
-            raise VidcapError(
-                f"{self.path}: cannot write: {error.strerror}; set VIDCAP_RUNS or run_dir"
-            ) from error
+            raise VidcapError(f"{self.path}: cannot write: {error.strerror}; set VIDCAP_RUNS or run_dir") from error
         try:
             for leftover in self.path.rglob(f".*{PARTIAL}"):
                 leftover.unlink()
@@ -90,18 +88,12 @@ class RunFolder:
 
     def open(self, config: dict[str, Any], settings: dict[str, Any], code: str, fresh: bool) -> None:
         """Start the run, or check that the one here is the same. Call it with the lock held."""
-        contents = [
-            p for p in self.path.iterdir() if p.name != ".lock" and not p.name.startswith("replaced-")
-        ]
+        contents = [p for p in self.path.iterdir() if p.name != ".lock" and not p.name.startswith("replaced-")]
         require(self.exists or not contents, f"{self.path}: holds other files and is not a run folder")
         if self.exists:
             before = self.record["settings"]
-            changed = sorted(
-                key for key in before.keys() | settings.keys() if before.get(key) != settings.get(key)
-            )
-            require(
-                not changed, f"{self.path}: holds a run with another {some(changed)}; choose another run_dir"
-            )
+            changed = sorted(key for key in before.keys() | settings.keys() if before.get(key) != settings.get(key))
+            require(not changed, f"{self.path}: holds a run with another {some(changed)}; choose another run_dir")
             if fresh:
                 aside = self.path / f"replaced-{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:4]}"
                 aside.mkdir()
@@ -109,9 +101,7 @@ class RunFolder:
                     path.rename(aside / path.name)
                 log.info("The earlier run is now in %s", aside)
             elif self.record["code"] != code:
-                log.warning(
-                    "%s was started with other source code; pass --fresh to start it again", self.path
-                )
+                log.warning("%s was started with other source code; pass --fresh to start it again", self.path)
         if not self.exists:
             versions = {name: importlib.metadata.version(name) for name in _LIBRARIES}
             record = {

@@ -47,9 +47,7 @@ def completed(experiment: Experiment) -> Config:
     try:
         for section in CLASS_SECTIONS:
             cls = class_of(experiment, section)
-            config[section] = config[section] | {
-                "init_args": check_options(cls, config[section]["init_args"], section)
-            }
+            config[section] = config[section] | {"init_args": check_options(cls, config[section]["init_args"], section)}
         for section, known in (("trainer", options_of(pl.Trainer)), ("wandb", WANDB_KEYS)):
             for key in config.get(section, {}):
                 if key not in known:
@@ -69,9 +67,7 @@ def essentials(experiment: Experiment) -> dict[str, Any]:
             cls, values = class_of(experiment, section), values["init_args"]
             kept[section] = config[section]["class_path"]
         options = options_of(cls)
-        kept |= {
-            f"{section}.{k}": v for k, v in values.items() if k not in neutral and v != options[k].default
-        }
+        kept |= {f"{section}.{k}": v for k, v in values.items() if k not in neutral and v != options[k].default}
     return kept
 
 

@@ -32,9 +32,7 @@ def run(experiment: Experiment, fresh: bool = False, test: bool = True) -> RunFo
         return folder if cli.main_process else None
 
 
-def run_subcommand(
-    experiment: Experiment, subcommand: str, arguments: Sequence[str], fresh: bool
-) -> RunFolder | None:
+def run_subcommand(experiment: Experiment, subcommand: str, arguments: Sequence[str], fresh: bool) -> RunFolder | None:
     with ExperimentCLI(experiment, subcommand, arguments, fresh and subcommand == "fit") as cli:
         if subcommand == "fit":
             cli.fit()

@@ -23,7 +23,7 @@ from vidcap.errors import VidcapError, require
 from vidcap.files import digest, digest_files
 from vidcap.methods import CaptionModule
 from vidcap.methods.checkpoint import BEST, LAST, find_checkpoint
-from vidcap.metrics.java import check_java, stop_meteor
+from vidcap.metrics.java import check_java
 from vidcap.paths import runs_dir
 from vidcap.runs.checkpointing import AtomicIO, Checkpoints
 from vidcap.runs.config import Experiment
@@ -43,9 +43,7 @@ _LIGHTNING_KEYS = ("seed_everything", "model", "data", "trainer")
 log = logging.getLogger(__name__)
 
 
-def run_folder(
-    experiment: Experiment, extra: dict[str, Any] | None = None
-) -> tuple[RunFolder, dict[str, Any]]:
+def run_folder(experiment: Experiment, extra: dict[str, Any] | None = None) -> tuple[RunFolder, dict[str, Any]]:
     """Where an experiment's run lives, and the settings that identify it."""
     settings = essentials(experiment) | (extra or {})
     default = runs_dir() / experiment.name / f"seed{experiment.seed}-{digest(settings)[:8]}"
@@ -69,9 +67,7 @@ class ExperimentCLI(LightningCLI):
         self.experiment, self.fresh, self.arguments = experiment, fresh, list(arguments)
         self.stack = ExitStack()
         _quieten()
-        if not any(
-            argument.endswith("help") or argument == "-h" or ".help=" in argument for argument in arguments
-        ):
+        if not any(argument.endswith("help") or argument == "-h" or ".help=" in argument for argument in arguments):
             self.resolved = completed(experiment)
             wandb_mode(self.resolved.get("wandb", {}))
         with tempfile.TemporaryDirectory() as scratch:
@@ -126,12 +122,9 @@ class ExperimentCLI(LightningCLI):
         with ExitStack() as stack:
             if self.main_process:
                 stack.enter_context(self.folder.locked())
-                self.folder.open(
-                    self.resolved, settings, code_digest(self.model, self.datamodule), self.fresh
-                )
+                self.folder.open(self.resolved, settings, code_digest(self.model, self.datamodule), self.fresh)
                 self.folder.note(import_path=self.experiment.import_path)
             loggers = self._loggers()
-            stack.callback(stop_meteor)
             checkpoints = Checkpoints(self.folder.path, self.experiment.config.get("checkpoint_minutes", 10))
             self.trainer = self.build_trainer(
                 logger=loggers,
@@ -186,9 +179,7 @@ class ExperimentCLI(LightningCLI):
         if self.folder.exists and self.folder.record.get("fitted"):
             return
         last = self.folder.path / LAST
-        self.trainer.fit(
-            self.model, datamodule=self.datamodule, ckpt_path=last if last.exists() else self.checkpoint
-        )
+        self.trainer.fit(self.model, datamodule=self.datamodule, ckpt_path=last if last.exists() else self.checkpoint)
         self.checkpoint = None
         if self.main_process:
             self.folder.note(fitted=True)
@@ -197,9 +188,7 @@ class ExperimentCLI(LightningCLI):
     def evaluate(self, stage: str) -> Any:
         options = {} if stage == "predict" else {"verbose": False}
         checkpoint = self.checkpoint or self.folder.path / BEST
-        return getattr(self.trainer, stage)(
-            self.model, datamodule=self.datamodule, ckpt_path=checkpoint, **options
-        )
+        return getattr(self.trainer, stage)(self.model, datamodule=self.datamodule, ckpt_path=checkpoint, **options)
 
     def predict(self) -> Path:
         """Caption the test clips without scoring them."""
@@ -208,9 +197,7 @@ class ExperimentCLI(LightningCLI):
             torch.distributed.all_gather_object(shares, shares[0])
         path = self.folder.split_file("test", "predictions")
         if self.main_process:
-            write_captions(
-                path, dict(sorted(item for share in shares for batch in share for item in batch.items()))
-            )
+            write_captions(path, dict(sorted(item for share in shares for batch in share for item in batch.items())))
         return path
 
 

@@ -45,9 +45,7 @@ class CsvLog(Logger):
     @rank_zero_only
     def rewind(self, step: int) -> None:
         """Forget the steps that a resumed run is about to repeat."""
-        write_text(
-            self.path, _HEADER + "".join(f"{s},{k},{v!r}\n" for s, k, v in read_log(self.path) if s < step)
-        )
+        write_text(self.path, _HEADER + "".join(f"{s},{k},{v!r}\n" for s, k, v in read_log(self.path) if s < step))
 
     @rank_zero_only
     def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
@@ -87,7 +85,7 @@ def wandb_logger(folder: RunFolder, config: dict[str, Any], main_process: bool) 
         os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
         os.environ.setdefault("WANDB_SILENT", "true")
     options = {"project": os.environ.get("WANDB_PROJECT", "vidcap"), "group": config["name"], **options}
-    return WandbLogger(
+    logger = WandbLogger(
         name=f"{config['name']}-seed{config['seed_everything']}",
         id=os.environ.get("WANDB_RUN_ID") or (folder.record["wandb_id"] if main_process else None),
         save_dir=folder.path,
@@ -95,3 +93,5 @@ def wandb_logger(folder: RunFolder, config: dict[str, Any], main_process: bool) 
         resume="allow" if mode == "online" else None,
         **options,
     )
+    logger._wandb_init.pop("anonymous", None)  # W&B warns about it even when it is None
+    return logger

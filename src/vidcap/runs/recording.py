@@ -94,11 +94,7 @@ class Recording(pl.Callback):
 
         prefix = "test" if split == "test" else "best_val"
         values = {f"{prefix}/{name}": value for name, value in results[split].items()}
-        values |= {
-            f"{prefix}/{system}/{k}": v
-            for system, scores in outcome.scores.items()
-            for k, v in scores.items()
-        }
+        values |= {f"{prefix}/{system}/{k}": v for system, scores in outcome.scores.items() for k, v in scores.items()}
         for logger in trainer.loggers:
             logger.log_metrics(values, model.batches_done)
             if isinstance(logger, WandbLogger):

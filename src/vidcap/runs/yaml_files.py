@@ -55,9 +55,7 @@ def read_yaml(path: Path) -> dict[str, Any]:
 def parse_yaml(text: str, origin: str) -> Any:
     try:
         _check_size(text, origin)
-        require(
-            isinstance(yaml.safe_load(text), dict | list), f"{origin}: expected keys and values at the top"
-        )
+        require(isinstance(yaml.safe_load(text), dict | list), f"{origin}: expected keys and values at the top")
         return OmegaConf.to_container(OmegaConf.create(text))
     except (yaml.YAMLError, OmegaConfBaseException, ValueError) as error:
         raise VidcapError(f"{origin}: not valid YAML: {' '.join(str(error).split())[:300]}") from error
@@ -74,9 +72,7 @@ def _check_size(text: str, origin: str) -> None:
             anchor, before = open_collections.pop()
             anchors[anchor] = total - before
         elif isinstance(event, yaml.AliasEvent):
-            require(
-                all(event.anchor != a for a, _ in open_collections), f"{origin}: an alias contains itself"
-            )
+            require(all(event.anchor != a for a, _ in open_collections), f"{origin}: an alias contains itself")
             total += anchors.get(event.anchor, 0)
         total += isinstance(event, yaml.NodeEvent)
         require(len(open_collections) <= MAX_DEPTH, f"{origin}: nested deeper than the limit of {MAX_DEPTH}")
@@ -121,7 +117,5 @@ def _expanded_size(value: Any, root: Any, chain: tuple[str, ...], sizes: dict[st
                     target = target.get(part) if isinstance(target, dict) else None
                 sizes[key] = _expanded_size(target, root, (*chain, key), sizes, origin)
             size += sizes[key]
-    require(
-        size <= MAX_BYTES, f"{origin}: its interpolations expand beyond the limit of {MAX_BYTES >> 20} MB"
-    )
+    require(size <= MAX_BYTES, f"{origin}: its interpolations expand beyond the limit of {MAX_BYTES >> 20} MB")
     return size

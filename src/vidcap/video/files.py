@@ -50,8 +50,6 @@ class VideoIndex:
             tails = ("/".join(parts[start:]) for start in range(len(parts)))
             matches = next(filter(None, map(self._paths.get, tails)), None) or self._names.get(path)
             if matches:
-                require(
-                    len(matches) == 1, f"the clip '{name}' could be any of {some([str(m) for m in matches])}"
-                )
+                require(len(matches) == 1, f"the clip '{name}' could be any of {some([str(m) for m in matches])}")
                 return matches[0]
         return None

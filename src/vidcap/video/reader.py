@@ -83,16 +83,12 @@ def _open(path: Path) -> Iterator[tuple[InputContainer, VideoStream]]:
         with av.open(str(path.absolute()), options=options, metadata_errors="ignore") as container:
             streams = [s for s in container.streams.video if not s.disposition & s.disposition.attached_pic]
             if not streams or container.format.name == "tty":
-                raise UnreadableVideo(
-                    path, "no video stream" + ", only audio" * bool(container.streams.audio)
-                )
+                raise UnreadableVideo(path, "no video stream" + ", only audio" * bool(container.streams.audio))
             stream = streams[0]
             if stream.codec_context is None:
                 raise UnreadableVideo(path, "its video codec is not supported")
             if max(stream.width, stream.height) > MAX_SIDE:
-                raise UnreadableVideo(
-                    path, f"{stream.width}x{stream.height} is over the limit of {MAX_SIDE} a side"
-                )
+                raise UnreadableVideo(path, f"{stream.width}x{stream.height} is over the limit of {MAX_SIDE} a side")
             yield container, stream
     except av.error.InvalidDataError as error:
         raise UnreadableVideo(path, "not a video, or damaged") from error

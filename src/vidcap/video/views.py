@@ -24,9 +24,7 @@ class Framing:
         if self.keep_aspect:
             scale = min(self.size / min(height, width), 2 * self.size / max(height, width))
             shape = max(1, round(height * scale)), max(1, round(width * scale))
-        return F.interpolate(
-            torch.from_numpy(frames).permute(0, 3, 1, 2), shape, mode="bicubic", antialias=True
-        )
+        return F.interpolate(torch.from_numpy(frames).permute(0, 3, 1, 2), shape, mode="bicubic", antialias=True)
 
 
 def augment(pixels: Tensor, seed: int) -> Tensor:

@@ -1,0 +1,82 @@
+"""Two real processes, and mixed precision."""
+
+import subprocess
+from pathlib import Path
+
+import pytest
+import torch
+
+from tests.helpers import TINY, TINY_SEMI, command, in_subprocess, load, same_weights, weights
+from vidcap.features.store import Store
+
+TWO = ["trainer.accelerator=cpu", "trainer.devices=2", "trainer.strategy=ddp"]
+SEMI = ("SCSSL", "PseudoLabel", "PiModel", "MeanTeacher", "UDA")
+METHODS = {
+    "Supervised": ["supervised_demo", *TINY, "model.decoders=[lstm, {type: transformer, layers: 1, heads: 2}]", "model.masking=random"],
+    "APML": ["apml_demo", *TINY, "model.decoders=[gru, {type: transformer, layers: 1, heads: 2}]", "model.masking.type=soft",
+             "model.masking.model=sentence-transformers/all-MiniLM-L6-v2"],
+    **{name: ["sc_ssl_demo", *TINY_SEMI, f"model.class_path=vidcap.methods.{name}"] for name in SEMI},
+}  # fmt: skip
+
+
+def test_two_processes_have_the_gradients_and_scores_of_one(vidcap):
+    arguments = [
+        "run",
+        "apml_demo",
+        *TINY,
+        "model.dropout=0",
+        "model.masking.objective=paper",
+        "model.views_per_step=1",
+    ]
+    arguments += [
+        "data.eval_batch_size=3",
+        "trainer.max_steps=1",
+        "trainer.gradient_clip_val=null",
+        "trainer.accelerator=cpu",
+    ]
+    vidcap(*arguments, "data.batch_size=16", "run_dir=one")
+    in_subprocess(*arguments, "data.batch_size=8", "run_dir=two", *TWO)
+
+    def gradients(run):  # Adam's first moment after one step is a tenth of the gradient
+        state = torch.load(f"{run}/checkpoints/last.ckpt", weights_only=True)["optimizer_states"][0]["state"]
+        return [10 * each["exp_avg"] for each in state.values()]
+
+    torch.testing.assert_close(gradients("two"), gradients("one"), rtol=1e-3, atol=1e-5)
+    assert len(load("two/predictions.json")) == 7 and load("two/predictions.json") == load("one/predictions.json")
+    assert load("two/results.json")["test"] == load("one/results.json")["test"]
+
+
+def test_every_method_trains_on_two_processes_without_unused_parameters(vidcap):
+    vidcap("extract", *METHODS["APML"])
+    runs = [
+        ["run", *arguments, "data.steps_per_epoch=3", f"run_dir={name}", *TWO, "--no-test"]
+        for name, arguments in METHODS.items()
+    ]
+    Path("all.py").write_text(
+        f"from vidcap.cli import main\nfor arguments in {runs}:\n    assert main(arguments) == 0\n"
+    )
+    done = subprocess.run([command()[0], "all.py"], capture_output=True, text=True, timeout=900)
+    assert done.returncode == 0, done.stderr[-3000:]
+    assert all(load(f"{name}/results.json")["val"]["clips"] == 7 for name in METHODS)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_bf16_trains_every_weight(method, vidcap):
+    arguments = ["run", *METHODS[method], "trainer.precision=bf16-mixed", "data.steps_per_epoch=2", "--no-test"]
+    vidcap(*arguments, "run_dir=run")
+    saved = torch.load("run/checkpoints/last.ckpt", weights_only=True)["optimizer_states"][0]
+    assert len(saved["state"]) == len(saved["param_groups"][0]["params"])
+    assert all(each["exp_avg"].isfinite().all() and each["exp_avg"].any() for each in saved["state"].values())
+    assert all(value.dtype == torch.float32 for value in weights("run").values())
+
+
+def test_extraction_is_shared_out_and_two_runs_may_fill_one_cache(vidcap, own_cache, monkeypatch):
+    arguments = ["supervised_demo", *TINY, "model.random_view=true"]
+    in_subprocess("extract", *arguments, *TWO)
+    (folder,) = (own_cache / "features").iterdir()
+    shares = [len(Store._open(shard, "keys")) for shard in folder.glob("*.safetensors")]
+    assert sum(shares) == 12 * 3 + 14 and len(shares) >= 2
+
+    monkeypatch.setenv("VIDCAP_CACHE", "contested")
+    rivals = [subprocess.Popen(command("run", *arguments, f"run_dir={name}", "--no-test")) for name in "ab"]
+    assert [rival.wait(600) for rival in rivals] == [0, 0] and same_weights("a", "b")

@@ -1,0 +1,206 @@
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from filelock import FileLock
+
+from tests.helpers import SMALL, TINY, TINY_SEMI, load, noise_video, same_weights, user_folder, weights
+from vidcap.errors import VidcapError
+from vidcap.methods import APML, CaptionModule, Supervised
+from vidcap.metrics import java
+from vidcap.paths import cache_dir
+from vidcap.runs.loggers import read_log
+
+LEARNS = [*TINY, "model.learning_rate=0.02", "trainer.max_epochs=5"]
+
+
+def captions(path):
+    return {entry["image_id"]: entry["caption"] for entry in load(path)}
+
+
+def test_from_videos_to_scores_then_nothing_is_redone(vidcap):
+    output = vidcap("run", "apml_demo", *LEARNS)
+    (run,) = Path("runs/apml_demo").glob("seed0-*")
+    results = load(run / "results.json")
+    best = max(("decoder0", "decoder1"), key=lambda name: results["systems"][name]["val"]["CIDEr"])
+    assert results["test"] == results["systems"][best]["test"] and results["test"]["clips"] == 7
+    assert results["val"]["CIDEr"] == pytest.approx(
+        max(v for _, k, v in read_log(run / "metrics.csv") if k == "val/CIDEr")
+    )
+    assert results["figures"]["mask_accuracy"] > results["figures"]["mask_chance"] + 0.15
+    scored = json.loads(vidcap("score", run / "predictions.json", "--references", run / "references.json", "--json"))
+    assert {key: scored[key] for key in results["test"]} == pytest.approx(results["test"])
+
+    def stamps():
+        files = [*run.rglob("*"), *(cache_dir() / "features").rglob("*")]
+        return {path: path.stat().st_mtime_ns for path in files if path.name not in ("run.json", ".lock")}
+
+    before = stamps()
+    assert vidcap("run", "apml_demo", *LEARNS) == output and str(run) in output
+    assert vidcap("run", run / "config.yaml") == output and stamps() == before
+
+    shutil.copy(run / "checkpoints/best.ckpt", "alone.ckpt")
+    videos = [cache_dir() / f"demo/{clip}.mp4" for clip in captions(run / "predictions.json")]
+    lines = map(json.loads, vidcap("caption", "alone.ckpt", *videos, "--json").splitlines())
+    assert {Path(line["video"]).stem: line["caption"] for line in lines} == captions(run / "predictions.json")
+    Path("bad.mp4").touch()
+    assert "bad.mp4" in vidcap("caption", run, "bad.mp4", videos[0], fails=True) and videos[0].name in vidcap.out
+
+    module = CaptionModule.load_from_checkpoint(run, beam_size=2)
+    assert type(module) is APML and module.search.beam_size == 2 and module.masker is not None
+    assert torch.equal(module.captioner.embedding.weight, weights(run, "best")["captioner.embedding.weight"])
+
+
+def test_lightning_subcommands_share_the_run_and_the_command_line_wins(vidcap):
+    arguments = ["--config", "supervised_demo", *(f"--{override}" for override in LEARNS)]
+    assert "run `vidcap fit` first" in vidcap("test", *arguments, fails=True)
+    for subcommand in ("fit", "validate", "test"):
+        vidcap(subcommand, *arguments)
+    (run,) = Path("runs/supervised_demo").iterdir()
+    assert {"val", "test"} <= load(run / "results.json").keys()
+    other = [
+        "--ckpt_path",
+        run / "checkpoints/best.ckpt",
+        "--model.init_args.beam_size",
+        "8",
+        "--model.length_penalty=9",
+    ]
+    vidcap("predict", *arguments, *other, "--run_dir=long", "--data.min_word_count=20")
+    assert captions("long/predictions.json") != captions(run / "predictions.json")
+    assert "model.width=16, not 32" in vidcap("test", *arguments, *other, "--model.width=32", fails=True)
+    assert "'appearance' differ: size is 32" in vidcap(
+        "test", *arguments, *other, "--data.features.appearance.size=48", fails=True
+    )
+
+
+def test_the_same_seed_gives_the_same_weights_whatever_the_workers(vidcap):
+    for name, extra in (("a", "data.num_workers=0"), ("b", "data.num_workers=2"), ("c", "seed=1")):
+        vidcap("run", "sc_ssl_demo", *TINY_SEMI, "model.views_per_step=1", extra, f"run_dir={name}", "--no-test")
+    assert same_weights("a", "b") and load("a/results.json") == load("b/results.json") and not same_weights("a", "c")
+
+
+def test_a_run_folder_is_never_reused_for_something_else(vidcap):
+    root = user_folder("mine")
+    arguments = [
+        "run",
+        "supervised_folder",
+        *SMALL,
+        "data.root=mine",
+        "data.steps_per_epoch=1",
+        "trainer.max_epochs=1",
+        "run_dir=run",
+    ]
+    vidcap(*arguments)
+    assert "another model.dropout" in vidcap(*arguments, "model.dropout=0", fails=True)
+    assert "not a run folder" in vidcap(*arguments, "run_dir=mine", fails=True)
+    with FileLock("run/.lock"):
+        assert "already in progress" in vidcap(*arguments, fails=True)
+    Path("run/run.json").write_text(json.dumps(load("run/run.json") | {"code": "other"}))
+    vidcap(*arguments)
+    assert "other source code" in vidcap.err
+    (root / "captions.csv").write_text((root / "captions.csv").read_text().replace("cat", "lion"))
+    assert "inputs have changed" in vidcap(*arguments, fails=True)
+    vidcap(*arguments, "--fresh")
+    assert len(list(Path("run").glob("replaced-*/checkpoints/best.ckpt"))) == 1
+    assert "lion" in CaptionModule.load_from_checkpoint("run").vocabulary.words
+
+
+def test_fine_tuning_extends_the_vocabulary_and_runs_form_ensembles(vidcap):
+    for seed in (0, 1):
+        vidcap(
+            "run",
+            "supervised_demo",
+            *TINY,
+            "model.random_view=true",
+            f"seed={seed}",
+            f"run_dir=seed{seed}",
+            "--no-test",
+        )
+    tuning = [
+        f"data.root={user_folder('mine')}",
+        "data.steps_per_epoch=1",
+        "trainer.max_epochs=1",
+        "model.learning_rate=0",
+    ]
+    vidcap("run", "apml_folder", *SMALL, *tuning, "model.init_from=seed0", "run_dir=tuned")
+    old, new = (CaptionModule.load_from_checkpoint(run).captioner for run in ("seed0", "tuned"))
+    known = len(old.vocabulary)
+    assert new.vocabulary.words[:known] == old.vocabulary.words and "cat" in new.vocabulary.words[known:]
+    assert torch.equal(new.heads[1].weight[:known], old.heads[0].weight)
+    assert torch.equal(new.decoders[1].from_word.weight, old.decoders[0].from_word.weight)
+
+    overrides = [f"--{override}" for override in (*TINY, "model.ensemble_with=[seed1]", "run_dir=both")]
+    vidcap("validate", "--config", "supervised_demo", "--ckpt_path", "seed0", *overrides)
+    clip, expected = captions("both/val_predictions.ensemble.json").popitem()
+    assert vidcap("caption", "seed0", cache_dir() / f"demo/{clip}.mp4", "--with", "seed1").endswith(f"\t{expected}\n")
+    assert "another vocabulary" in vidcap("caption", "seed0", "mine", "--with", "tuned", fails=True)
+
+
+def test_a_nan_stops_the_run_names_the_term_and_keeps_the_checkpoint(vidcap, monkeypatch):
+    original = Supervised.cross_entropy
+    monkeypatch.setattr(Supervised, "cross_entropy", lambda self, *a: original(self, *a) / (self.batches_done != 8))
+    assert "first in: cross_entropy" in vidcap(
+        "run", "supervised_demo", *TINY, "run_dir=run", "checkpoint_minutes=0", fails=True
+    )
+    assert all(value.isfinite().all() for name in ("last", "best") for value in weights("run", name).values())
+
+
+def test_java_is_checked_first_and_its_death_keeps_the_predictions(vidcap, monkeypatch):
+    def die(*_):
+        raise VidcapError("Java (METEOR) stopped early")
+
+    arguments = ["run", "supervised_demo", *TINY, "run_dir=run"]
+    with monkeypatch.context() as patch:
+        patch.setenv("VIDCAP_JAVA", "nowhere")
+        java.ptb_tokenize.cache_clear()
+        assert "cannot start Java" in vidcap(*arguments, fails=True) and not Path("run").exists()
+    with monkeypatch.context() as patch:
+        patch.setattr(java, "meteor", die)
+        vidcap(*arguments, fails=True)
+    assert len(load("run/predictions.json")) == 7 and "test" not in load("run/results.json")
+    vidcap(*arguments)
+    assert "Epoch" not in vidcap.err and load("run/results.json")["test"]["METEOR"] > 0
+
+
+def test_a_pickle_is_not_loaded(vidcap):
+    torch.save({"vidcap": {"format": 1}, "object": Path("x")}, "pickled.ckpt")
+    torch.save({"state_dict": {}}, "foreign.ckpt")
+    Path("cut.ckpt").write_bytes(Path("foreign.ckpt").read_bytes()[:200])
+    for name, cause in (("pickled", "pickled objects"), ("foreign", "vidcap did not write it"), ("cut", "damaged")):
+        assert cause in vidcap("caption", f"{name}.ckpt", noise_video("v.mp4", 0), fails=True)
+
+
+def test_wandb_logs_offline_without_a_login(vidcap, monkeypatch):
+    monkeypatch.setenv("WANDB_MODE", "offline")
+    monkeypatch.setenv("WANDB_DATA_DIR", "replaced")
+    vidcap("run", "apml_demo", *TINY, "trainer.log_every_n_steps=1", "run_dir=run")
+    (log,) = Path("run/wandb").glob("offline-run-*/*.wandb")
+    shown = subprocess.run(
+        [sys.executable, "-m", "wandb", "leet", "summary", log], capture_output=True, text=True, check=True
+    ).stdout
+    for key in (
+        "train/mimicry",
+        "train/intrinsic",
+        "train/masking",
+        "val/decoder1/CIDEr",
+        "test/ensemble/METEOR",
+        "test/captions",
+    ):
+        assert key in shown
+    assert b"seed_everything" in log.read_bytes() and b"max_epochs" in log.read_bytes()
+    assert sorted(os.listdir()) == ["run"]
+
+
+def test_no_login_means_offline(monkeypatch, tmp_path):
+    from vidcap.runs.loggers import wandb_mode
+
+    monkeypatch.delenv("WANDB_MODE")
+    monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
+    assert wandb_mode({}) == "offline"
+    Path("netrc").write_text("machine api.wandb.ai login user password x")
+    assert wandb_mode({}) == "online"

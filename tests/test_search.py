@@ -1,0 +1,79 @@
+import itertools
+from collections import Counter
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests import textbook
+from tests.helpers import built, data_info, random_clips
+from vidcap.methods import Supervised
+from vidcap.methods.captioning import members_of
+from vidcap.models import search
+
+DECODERS = ["gru", "lstm", {"type": "transformer", "layers": 2, "heads": 2}, {"type": "gru", "attention": False}]
+teams = st.sampled_from([[0], [1], [2], [3], [0, 1, 2]])
+seeds = st.integers(0, 1000)
+
+
+def peaked(seed, **sizes):
+    captioner = built(Supervised, data_info(**sizes), seed, decoders=DECODERS).captioner.eval().requires_grad_(False)
+    for head in captioner.heads:
+        head.weight *= 4
+    return captioner
+
+
+def log_probabilities(captioner, team, frames, sequences):
+    """Of whole captions under the ensemble, with no cache and no search."""
+    targets, real = textbook.pad(sequences, frames.device)
+    each = []
+    for index in team:
+        z = textbook.logits(captioner, index, frames.expand(len(sequences), -1, -1), targets)
+        each.append(torch.cat([textbook.allowed(z[:, :1], True), textbook.allowed(z[:, 1:], False)], 1).softmax(-1))
+    return (torch.stack(each).mean(0).gather(2, targets[..., None])[..., 0].log() * real).sum(1)
+
+
+EVERY = [[*words, 0][:4] for length in range(1, 5) for words in itertools.product((2, 3, 4), repeat=length)]
+
+
+@given(seeds, teams, st.sampled_from([0.0, 0.7, 1.0]))
+def test_a_very_wide_beam_equals_brute_force(seed, team, penalty):
+    captioner = peaked(seed, words=5, max_words=4)
+    members = members_of(captioner, team, random_clips(2, 1, seed))
+    for frames, found in zip(members[0].values, search.beam(members, 200, penalty), strict=True):
+        scores = (
+            log_probabilities(captioner, team, frames, EVERY).cpu() / torch.tensor([len(s) for s in EVERY]) ** penalty
+        )
+        assert scores[EVERY.index(found)] >= scores.max() - 1e-5
+
+
+@given(seeds, teams, st.integers(1, 5))
+def test_a_batch_equals_one_by_one(seed, team, size):
+    members = members_of(peaked(seed), team, random_clips(5, 1, seed))
+    alone = [search.beam([m._replace(values=m.values[i : i + 1]) for m in members], size, 1.0)[0] for i in range(5)]
+    assert search.beam(members, size, 1.0) == alone
+    assert all(tokens[0] != 0 and 1 not in tokens and len(tokens) <= 6 for tokens in alone)
+
+
+@given(seeds)
+def test_beam_1_equals_greedy(seed):
+    captioner = peaked(seed)
+    members = members_of(captioner, [0], random_clips(6, 1, seed))
+    assert search.beam(members, 1) == textbook.generate(captioner, members[0].values, lambda z: z.argmax(-1))
+
+
+@pytest.mark.parametrize("team", [[0], [1, 2]])
+def test_samples_follow_the_distribution(team):
+    captioner = peaked(0, words=5, max_words=4)
+    members = members_of(captioner, team, random_clips(1, 1))
+    counts = Counter(map(tuple, search.sample(members, 20000)))
+    expected = log_probabilities(captioner, team, members[0].values[0], EVERY).exp().cpu()
+    assert (torch.tensor([counts[tuple(s)] / 20000 for s in EVERY]) - expected).abs().max() < 0.012
+
+
+def test_seeded_samples_do_not_depend_on_the_batch():
+    (member,) = members_of(peaked(0), [0], random_clips(3, 1))
+    assert search.sample([member], 4, seed=1)[8:] == search.sample(
+        [member._replace(values=member.values[2:])], 4, seed=1
+    )
