@@ -181,53 +181,42 @@ class CaptionDataModule(pl.LightningDataModule):
         log.info("Clips: %s", ", ".join(f"{len(self.corpus.splits[split]):,} {split}" for split in splits))
         self._prepared = splits, needs
 
-    def _feature_sets(self, splits: tuple[str, ...], needs: Needs) -> list[tuple[str, FeatureSet]]:
-        listed = clips = self.read_clips()
+    def _own_clips(self, listed: list[Clip]) -> list[Clip]:
+        clips = selection.with_captions(listed)
         if self.train_list:
             clips = selection.keep_listed(clips, Path(self.train_list))
         if self.labelled_clips:
             clips = selection.keep_labelled(clips, self.labelled_clips, self.split_seed)
-        clips = [
-            clip if clip.captions else selection.as_unlabelled(clip)
-            for clip in clips
-            if clip.captions or clip.split in ("train", "unlabelled")
-        ]
-        check_language(
-            [text for clip in clips[:200] for text in clip.captions[:1]]
-            or [text for clip in clips for text in clip.captions[:1]],
-            self.language,
-            self.root,
-        )
-        self._training = [clip for clip in clips if clip.split == "train"]
-        held_out = [clip for clip in listed if clip.split in ("val", "test")]
-        members = [(self, [clip for clip in clips if clip.split in splits], listed)]
+        check_language([text for clip in clips for text in clip.captions[:1]], self.language, self.root)
+        return clips
+
+    def _feature_sets(self, splits: tuple[str, ...], needs: Needs) -> list[tuple[str, FeatureSet]]:
+        views = {split: self._stored_views(split, needs) for split in splits}
+        listed = self.read_clips()
+        own = self._own_clips(listed)
+        self._training = {clip.id: clip.captions for clip in own if clip.split == "train"}
+        members = [(self, listed, [clip for clip in own if clip.split in splits])]
         for pool in self.pools if "unlabelled" in splits else ():
             pooled = pool.read_clips()
-            members.append(
-                (
-                    pool,
-                    [selection.as_unlabelled(c) for c in pooled if c.split in ("train", "unlabelled")],
-                    pooled,
-                )
-            )
-        wanted = {"train": needs.views, "unlabelled": needs.unlabelled_views}
+            members.append((pool, pooled, selection.as_pool(pooled)))
         sets, self.left_out = [], 0
-        for data, used, everything in members:
-            kept = selection.without_leaks(used, held_out, str(data.root))
+        for data, everything, used in members:
+            kept = selection.without_leaks(used, listed, str(data.root))
             self.left_out += len(used) - len(kept)
-            views = [0 if wanted.get(clip.split, 0) == 0 else self.views for clip in kept]
-            sets.append(
-                (
-                    str(data.root),
-                    FeatureSet(data.features, data.frames, kept, views, data.root, data.rows(everything)),
-                )
-            )
-        least = max(wanted.get(split, 0) or 0 for split in splits)
+            counts = [views[clip.split] for clip in kept]
+            features = FeatureSet(data.features, data.frames, kept, counts, data.root, data.rows(everything))
+            sets.append((str(data.root), features))
+        return sets
+
+    def _stored_views(self, split: str, needs: Needs) -> int:
+        drawn = {"train": needs.views, "unlabelled": needs.unlabelled_views}.get(split, 0)
+        least = int(split == "unlabelled") if drawn is None else drawn
         require(
             least <= self.views,
-            f"the method draws {least} augmented views a step, but data.views is {self.views}",
+            f"the method draws {least} or more augmented views a step, but data.views is {self.views}; raise it"
+            + ", or set model.augmentation=random_drop" * (split == "unlabelled"),
         )
-        return sets
+        return 0 if drawn == 0 else self.views
 
     def rows(self, clips: list[Clip]) -> int:
         """How many rows a feature file that is indexed by row must have."""
@@ -246,7 +235,14 @@ class CaptionDataModule(pl.LightningDataModule):
         self.sentences.refresh()
 
     def training_references(self) -> dict[str, list[str]]:
-        return {clip.id: clip.captions for clip in self.corpus.splits["train"].clips or self._training}
+        return {clip.id: clip.captions for clip in self.corpus.splits["train"].clips} or self._training
+
+    def outline(self) -> DataInfo:
+        """What is known before any clip is read. The vocabulary and sizes are placeholders."""
+        recipes = make_recipes(self.features, self.frames)
+        return DataInfo(
+            [*SPECIAL_WORDS], self.language, self.max_words, self.frames, recipes, dict.fromkeys(recipes, 512)
+        )
 
     def describe(self) -> DataInfo:
         captions = (text for texts in self.training_references().values() for text in texts)

@@ -68,6 +68,16 @@ def as_unlabelled(clip: Clip) -> Clip:
     return replace(clip, split="unlabelled", captions=[], spans=None)
 
 
+def with_captions(clips: Sequence[Clip]) -> list[Clip]:
+    """A training clip with no caption is unlabelled. A held-out one cannot be scored, and is dropped."""
+    return [c if c.captions else as_unlabelled(c) for c in clips if c.captions or c.split in ("train", "unlabelled")]
+
+
+def as_pool(clips: Sequence[Clip]) -> list[Clip]:
+    """Another data set's training clips, without their captions."""
+    return [as_unlabelled(clip) for clip in clips if clip.split in ("train", "unlabelled")]
+
+
 def keep_listed(clips: Sequence[Clip], path: Path) -> list[Clip]:
     """Train only on the clips that a file names: a list of ids, or any caption file."""
     text = read_text(path)
@@ -85,9 +95,9 @@ def keep_listed(clips: Sequence[Clip], path: Path) -> list[Clip]:
     return [clip for clip in clips if clip.split != "train" or clip.id in listed]
 
 
-def without_leaks(clips: Sequence[Clip], held_out: Sequence[Clip], origin: str) -> list[Clip]:
-    """Drop the unlabelled clips that were cut from the same video as a validation or test clip."""
-    sources = {clip.source for clip in held_out if clip.source}
+def without_leaks(clips: Sequence[Clip], listed: Sequence[Clip], origin: str) -> list[Clip]:
+    """Drop the unlabelled clips that were cut from the same video as a validation or test clip of `listed`."""
+    sources = {clip.source for clip in listed if clip.source and clip.split in ("val", "test")}
     kept = [clip for clip in clips if clip.split != "unlabelled" or clip.source not in sources]
     if len(kept) < len(clips):
         log.info(

@@ -13,6 +13,7 @@ from tests.helpers import SMALL, TINY, TINY_SEMI, load, noise_video, same_weight
 from vidcap.errors import VidcapError
 from vidcap.methods import APML, CaptionModule, Supervised
 from vidcap.metrics import java
+from vidcap.models import search
 from vidcap.paths import cache_dir
 from vidcap.runs.loggers import read_log
 
@@ -56,7 +57,7 @@ def test_from_videos_to_scores_then_nothing_is_redone(vidcap):
     assert torch.equal(module.captioner.embedding.weight, weights(run, "best")["captioner.embedding.weight"])
 
 
-def test_lightning_subcommands_share_the_run_and_the_command_line_wins(vidcap):
+def test_lightning_subcommands_share_the_run_and_the_command_line_wins(vidcap, monkeypatch):
     arguments = ["--config", "supervised_demo", *(f"--{override}" for override in LEARNS)]
     assert "run `vidcap fit` first" in vidcap("test", *arguments, fails=True)
     for subcommand in ("fit", "validate", "test"):
@@ -70,8 +71,11 @@ def test_lightning_subcommands_share_the_run_and_the_command_line_wins(vidcap):
         "8",
         "--model.length_penalty=9",
     ]
-    vidcap("predict", *arguments, *other, "--run_dir=long", "--data.min_word_count=20")
-    assert captions("long/predictions.json") != captions(run / "predictions.json")
+    searches, beam = set(), search.beam
+    monkeypatch.setattr(search, "beam", lambda members, *options: searches.add(options) or beam(members, *options))
+    vidcap("predict", *arguments, *other, "--run_dir=wide", "--data.min_word_count=1000")
+    assert searches == {(8, 9.0)}
+    assert all(" " in caption for caption in captions("wide/predictions.json").values())  # the checkpoint's words
     assert "model.width=16, not 32" in vidcap("test", *arguments, *other, "--model.width=32", fails=True)
     assert "'appearance' differ: size is 32" in vidcap(
         "test", *arguments, *other, "--data.features.appearance.size=48", fails=True

@@ -19,7 +19,7 @@ from vidcap.methods.checkpoint import ENSEMBLE, FORMAT, Saved, find_checkpoint, 
 from vidcap.methods.evaluation import Evaluation, Outcome
 from vidcap.methods.finite import FiniteWatch
 from vidcap.metrics import METRICS
-from vidcap.models.captioner import DECODERS, Captioner, architecture
+from vidcap.models.captioner import Captioner, architecture
 from vidcap.models.decoder import Memory
 from vidcap.models.encoder import join
 from vidcap.models.masking import MASKINGS, Mask, mask_accuracy
@@ -75,11 +75,6 @@ class CaptionModule(pl.LightningModule):
         require_share(dropout=dropout, label_smoothing=label_smoothing, average_decay=average_decay)
         self.architecture = architecture(width, encoders or ["global"], decoders or ["gru"])
         self.masking = None if masking is None else MASKINGS.complete(masking)
-        with torch.device("meta"):  # refuses impossible values before any long work
-            for spec in self.architecture["decoders"]:
-                DECODERS.build(spec, width=width, dropout=dropout)
-            if self.masking:
-                MASKINGS.build(self.masking, frame_size=1, sentence_size=1)
         self.dropout, self.label_smoothing, self.average_decay = dropout, label_smoothing, average_decay
         self.learning_rate, self.schedule, self.weight_decay = learning_rate, schedule, weight_decay
         self.search, self.report = Search(beam_size, length_penalty), report
@@ -114,6 +109,16 @@ class CaptionModule(pl.LightningModule):
         }
         self.masker = MASKINGS.build(self.masking, **sizes) if self.masking else None
         self._built = True
+
+    def check_plan(self, outline: DataInfo, max_epochs: int | None) -> None:
+        """Refuse what is bound to fail, before features are extracted. The sizes in `outline` are made up."""
+        with torch.device("meta"):
+            Captioner(outline, **self.architecture)
+            if self.masking:
+                MASKINGS.build(self.masking, frame_size=1, sentence_size=1)
+        for run in filter(None, (self.init_from, *self.ensemble_with)):
+            saved = Saved.open(run)
+            saved.check_data(replace(outline, sizes=saved.data.sizes))
 
     def current_learning_rate(self) -> float:
         return self.learning_rate * self.decay(self.batches_done / self.total_batches)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from vidcap.batch import Captions, Clips
-from vidcap.errors import require, require_at_least
+from vidcap.errors import require_at_least
 from vidcap.losses.policy import policy_loss
 from vidcap.losses.sc_ssl import consistency_distance, temporal_weights
 from vidcap.methods.base import Terms
@@ -48,7 +48,6 @@ class SCSSL(SemiSupervised):
 
     def distance(self, memory: Memory, captions: Captions) -> Tensor:
         """Eq. 10: each caption's consistency distance, averaged over the augmented views."""
-        require(memory.values.shape[1] > 1, "SC-SSL needs data.views above 0, or model.augmentation=random_drop")
         per_token = consistency_distance(self.captioner.states(memory, captions), self.captioner.heads[0])
         if self.temporal_weights:
             per_token = per_token * temporal_weights(captions, self.vocabulary.max_words)

@@ -6,7 +6,7 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
-from vidcap.batch import Batch, Captions, Clips, Needs
+from vidcap.batch import Batch, Captions, Clips, DataInfo, Needs
 from vidcap.errors import require, require_at_least, require_share
 from vidcap.losses.sc_ssl import annealed_cross_entropy
 from vidcap.methods.base import CaptionModule, Terms
@@ -63,6 +63,13 @@ class SemiSupervised(CaptionModule):
         stored = self.views if self.augmentation == "auto_augment" else 0
         warmup = {"warmup_epochs": self.warmup_epochs, "warmup_steps": self.warmup_steps}
         return replace(super().needs, unlabelled=True, unlabelled_views=stored, **warmup)
+
+    def check_plan(self, outline: DataInfo, max_epochs: int | None) -> None:
+        super().check_plan(outline, max_epochs)
+        require(
+            not 0 < (max_epochs or 0) <= self.warmup_epochs,
+            f"the warm-up takes {self.warmup_epochs} epochs, but trainer.max_epochs is {max_epochs}",
+        )
 
     def on_train_start(self) -> None:
         self.warmup = self.needs.warmup(self.data.epoch_length)

@@ -49,6 +49,9 @@ def load_experiment(files: Iterable[str], overrides: Iterable[Config] = (), besi
         f"{origin}: the seed is {seed!r}, not a whole number from 0",
     )
     require(isinstance(name, str) and name, f"{origin}: name is {name!r}, not text")
+    minutes = config.get("checkpoint_minutes", 0)
+    require(type(minutes) in (int, float), f"{origin}: checkpoint_minutes is {minutes!r}, not a number")
+    require(isinstance(config.get("run_dir") or "", str), f"{origin}: run_dir is not text; put it in quotes")
     return Experiment(config, origin, import_path)
 
 

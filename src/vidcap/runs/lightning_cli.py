@@ -88,8 +88,10 @@ class ExperimentCLI(LightningCLI):
                     run=bool(subcommand),
                     args=[*filter(None, [subcommand]), "--config", str(file), *arguments],
                 )
-            except (ArgumentError, VidcapError) as error:
-                raise VidcapError(f"{experiment.origin}: {' '.join(str(error).split())[:400]}") from None
+            except (ArgumentError, ValueError, VidcapError) as error:
+                # jsonargparse wraps whatever a constructor raises.
+                cause = error.__cause__ if isinstance(error.__cause__, VidcapError) else error
+                raise VidcapError(f"{experiment.origin}: {' '.join(str(cause).split())[:400]}") from None
 
     def _parse_ckpt_path(self) -> None:
         """Lightning would let the checkpoint's hyperparameters overrule the command line."""
@@ -117,7 +119,9 @@ class ExperimentCLI(LightningCLI):
         self.folder, settings = self._identify()
         self.recording = Recording(self.folder, self.model, self.datamodule)
         self.main_process = rank_zero_only.rank == 0  # type: ignore[attr-defined]
-        self.build_trainer(logger=False)  # refuses bad options before the folder exists
+        trainer = self.build_trainer(logger=False)  # bad options are refused before the folder exists
+        if self.subcommand in (None, "fit"):
+            self.model.check_plan(self.datamodule.outline(), trainer.max_epochs)
         check_java()
         with ExitStack() as stack:
             if self.main_process:
