@@ -7,5 +7,6 @@ from vidcap.data_modules.folder import Folder
 from vidcap.data_modules.msrvtt import MSRVTT, MSRVTT1k
 from vidcap.data_modules.msvd import MSVD
 from vidcap.data_modules.vatex import VATEX
+from vidcap.data_modules.visual_genome import VisualGenome
 
-__all__ = ["MSRVTT", "MSVD", "VATEX", "CaptionDataModule", "Clip", "Demo", "Folder", "MSRVTT1k"]
+__all__ = ["MSRVTT", "MSVD", "VATEX", "CaptionDataModule", "Clip", "Demo", "Folder", "MSRVTT1k", "VisualGenome"]

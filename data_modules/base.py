@@ -237,11 +237,15 @@ class CaptionDataModule(pl.LightningDataModule):
     def training_references(self) -> dict[str, list[str]]:
         return {clip.id: clip.captions for clip in self.corpus.splits["train"].clips} or self._training
 
+    @property
+    def stores(self) -> dict[str, Store]:
+        return self.corpus.main.stores
+
     def outline(self) -> DataInfo:
         """What is known before any clip is read. The vocabulary and sizes are placeholders."""
         recipes = make_recipes(self.features, self.frames)
         return DataInfo(
-            [*SPECIAL_WORDS], self.language, self.max_words, self.frames, recipes, dict.fromkeys(recipes, 512)
+            [*SPECIAL_WORDS], self.language, self.max_words, self.frames, recipes, dict.fromkeys(recipes, 1 << 14)
         )
 
     def describe(self) -> DataInfo:
@@ -251,7 +255,7 @@ class CaptionDataModule(pl.LightningDataModule):
             len(words) > len(SPECIAL_WORDS) or not self.corpus.splits["train"],
             f"no word occurs {self.min_word_count} times in the training captions; lower data.min_word_count",
         )
-        sizes = {name: (store.shape or (0,))[-1] for name, store in self.corpus.main.stores.items()}
+        sizes = {name: (store.shape or (0,))[-1] for name, store in self.stores.items()}
         sentence_size = self.sentences.shape[-1] if self.sentences and self.sentences.shape else 0
         return DataInfo(
             words, self.language, self.max_words, self.frames, self.corpus.main.recipes, sizes, sentence_size

@@ -6,7 +6,7 @@ import pytest
 
 from tests.helpers import TINY
 from vidcap.runs.config import load_experiment, parse_override
-from vidcap.runs.lightning_cli import run_folder
+from vidcap.runs.identity import run_folder
 
 
 def config(name, *overrides):

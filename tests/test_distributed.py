@@ -6,17 +6,18 @@ from pathlib import Path
 import pytest
 import torch
 
-from tests.helpers import TINY, TINY_SEMI, command, in_subprocess, load, same_weights, weights
+from tests.helpers import SMALL_BERT, TINY, TINY_SEMI, command, in_subprocess, load, same_weights, weights
 from vidcap.features.store import Store
 
 TWO = ["trainer.accelerator=cpu", "trainer.devices=2", "trainer.strategy=ddp"]
 SEMI = ("SCSSL", "PseudoLabel", "PiModel", "MeanTeacher", "UDA")
+TRANSFORMER = "{type: transformer, layers: 1, heads: 2}"
+SOFT = f"model.masking={{type: soft, model: {SMALL_BERT}}}"
 METHODS = {
-    "Supervised": ["supervised_demo", *TINY, "model.decoders=[lstm, {type: transformer, layers: 1, heads: 2}]", "model.masking=random"],
-    "APML": ["apml_demo", *TINY, "model.decoders=[gru, {type: transformer, layers: 1, heads: 2}]", "model.masking.type=soft",
-             "model.masking.model=sentence-transformers/all-MiniLM-L6-v2"],
+    "Supervised": ["supervised_demo", *TINY, f"model.decoders=[lstm, {TRANSFORMER}]", "model.masking=random"],
+    "APML": ["apml_demo", *TINY, f"model.decoders=[gru, {TRANSFORMER}]", SOFT],
     **{name: ["sc_ssl_demo", *TINY_SEMI, f"model.class_path=vidcap.methods.{name}"] for name in SEMI},
-}  # fmt: skip
+}
 
 
 def test_two_processes_have_the_gradients_and_scores_of_one(vidcap):

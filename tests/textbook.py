@@ -24,9 +24,13 @@ def standardize(features):
     return F.layer_norm(features.float(), features.shape[-1:])
 
 
+def dropout(owner, values):
+    return F.dropout(values, owner.dropout.p, owner.training)
+
+
 def encode(captioner, features):
     """(B, N, D) -> (B, N, W)"""
-    return captioner.dropout(captioner.norm(captioner.projections[0](standardize(features))))
+    return dropout(captioner, captioner.norm(captioner.projections[0](standardize(features))))
 
 
 class Recurrent:
@@ -51,7 +55,7 @@ class Recurrent:
             self.state = (torch.gru_cell(inputs, self.state[0], *self.weights),)
         else:
             self.state = torch.lstm_cell(inputs, self.state, *self.weights)
-        return self.decoder.dropout(self.state[0])
+        return dropout(self.decoder, self.state[0])
 
 
 def transformer(decoder, words, frames, visible):
@@ -81,7 +85,7 @@ def transformer(decoder, words, frames, visible):
 def logits(captioner, index, frames, targets, visible=None):
     """(B, T, Y) under teacher forcing."""
     decoder = captioner.decoders[index]
-    words = captioner.dropout(captioner.embedding(F.pad(targets[:, :-1], (1, 0), value=END)))
+    words = dropout(captioner, captioner.embedding(F.pad(targets[:, :-1], (1, 0), value=END)))
     if hasattr(decoder, "layers"):
         return captioner.heads[index](transformer(decoder, words, frames, visible))
     rnn = Recurrent(decoder, frames, visible)

@@ -8,12 +8,13 @@ import torch
 from torch import Tensor
 
 from vidcap.batch import Clips
+from vidcap.checkpoint_files import find_checkpoint
 from vidcap.errors import require
 from vidcap.features.backbones import Backbone, Source
 from vidcap.features.pretrained import weights_digest
 from vidcap.features.sources import Recipe, build_source
 from vidcap.methods.captioning import Search, members_of
-from vidcap.methods.checkpoint import Saved, find_checkpoint
+from vidcap.methods.checkpoint import Saved
 from vidcap.runs.config import make_importable
 from vidcap.runs.folder import RunFolder
 from vidcap.video.reader import read_frames

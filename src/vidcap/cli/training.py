@@ -51,7 +51,7 @@ def lightning(subcommand: str, arguments: Sequence[str]) -> int:
     experiment = load_experiment(files, overrides)
     from vidcap.runs import jobs
 
-    if folder := jobs.run_subcommand(experiment, subcommand, others, "--fresh" in arguments):
+    if folder := jobs.run(experiment, "--fresh" in arguments, subcommand=subcommand, arguments=others):
         print_run(folder)
     return 0
 

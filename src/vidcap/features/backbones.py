@@ -1,5 +1,6 @@
 """Frozen models that turn one view of a clip into features."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 import torch
@@ -23,6 +24,20 @@ class Backbone(Source):
     def framing(self, frames: int) -> Framing:
         """What to feed it, when the experiment samples `frames` frames a clip."""
         raise NotImplementedError
+
+
+class Derived(Source):
+    """A source computed from another's stored (N, D) features, so it also works on imported ones.
+
+    Args:
+        of: The name of that other source.
+    """
+
+    parent: Callable[[], Source]  # builds it, without weights
+
+    def __init__(self, of: str) -> None:
+        super().__init__()
+        self.of = of
 
 
 class ImageBackbone(Backbone):

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from vidcap.checkpoint_files import find_checkpoint
 from vidcap.errors import VidcapError
 from vidcap.files import digest, digest_files
 
@@ -41,11 +42,12 @@ def model_json(model: str, name: str) -> dict[str, Any]:
 
 
 def weights_digest(model: str) -> str | None:
-    """For a local file or folder, a hash of its content, so that retraining it makes new features."""
+    """For a local model, run or file, a hash of its content, so that retraining it makes new features."""
     path = Path(model)
     if not path.exists():
         return None
-    files = sorted(f for f in path.iterdir() if f.is_file()) if path.is_dir() else [path]
+    is_model = (path / "config.json").exists()
+    files = sorted(f for f in path.iterdir() if f.is_file()) if is_model else [find_checkpoint(path)]
     return digest(list(digest_files(files).values()))
 
 

@@ -5,11 +5,24 @@ from pathlib import Path
 from typing import Any
 
 from vidcap.errors import VidcapError, require, unknown
-from vidcap.features.backbones import ImageBackbone, Imported, Source
+from vidcap.features.actions import Actions
+from vidcap.features.backbones import Derived, ImageBackbone, Imported, Source
 from vidcap.features.pretrained import weights_digest
+from vidcap.features.scene_graph import SceneGraphBackbone
+from vidcap.features.video_model import VideoBackbone
 from vidcap.parts import Family, Spec
 
-SOURCES: Family[Source] = Family("feature source", Source, {"image": ImageBackbone, "imported": Imported})
+SOURCES: Family[Source] = Family(
+    "feature source",
+    Source,
+    {
+        "image": ImageBackbone,
+        "video": VideoBackbone,
+        "actions": Actions,
+        "scene_graph": SceneGraphBackbone,
+        "imported": Imported,
+    },
+)
 FILE_KEYS = ("file", "view_files", "compute_if_absent")
 
 Recipe = dict[str, Any]  # all that decides a source's values: {"source": spec, ...}
@@ -50,18 +63,25 @@ def make_recipes(specs: Mapping[str, Spec], frames: int) -> dict[str, Recipe]:
         SOURCES.build(options)  # refuses impossible values
         require(options["type"] != "imported" or import_files(spec), f"features '{name}' need a `file` to import")
         recipes[name] = {**options, "clip_frames": frames}
-        local = {key: weights_digest(options[key]) for key in ("model", "classifiers") if options.get(key)}
+        local = {
+            key: weights_digest(options[key]) for key in ("model", "classifiers", "state_dict") if options.get(key)
+        }
         if any(local.values()):
             recipes[name]["weights"] = local
-        if "of" in options:
-            if options["of"] not in recipes or options["of"] == name:
-                raise unknown(f"earlier source for features '{name}':", options["of"], recipes.keys() - {name})
-            recipes[name]["parent"] = recipes[options["of"]]
-    return recipes
+    primary = {name: recipe for name, recipe in recipes.items() if "of" not in recipe}
+    for name, recipe in recipes.items():
+        if name not in primary:
+            if recipe["of"] not in primary:
+                raise unknown(f"source for the features '{name}':", recipe["of"], primary)
+            recipe["parent"] = primary[recipe["of"]]
+    return dict(sorted(primary.items())) | dict(sorted(recipes.items()))  # derived ones last
 
 
 def build_source(recipe: Recipe) -> Source:
-    return SOURCES.build({k: v for k, v in recipe.items() if k not in ("clip_frames", "weights", "parent")})
+    source = SOURCES.build({k: v for k, v in recipe.items() if k not in ("clip_frames", "weights", "parent")})
+    if isinstance(source, Derived):
+        source.parent = lambda: build_source(recipe["parent"])
+    return source
 
 
 def check_same_features(expected: Mapping[str, Recipe], found: Mapping[str, Recipe], whose: str, other: str) -> None:

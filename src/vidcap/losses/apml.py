@@ -46,8 +46,8 @@ def _terms_and_gradients(log_probs: list[Tensor], targets: Tensor, weights: Weig
         terms[0] -= (1 - smoothing) * log_plain.gather(1, targets[:, None]).sum() + smoothing * log_plain.mean(1).sum()
         # Summed over decoders, `log_p * -shortfall` is the KL between every ordered pair of them.
         shortfall = torch.sub(total, p, alpha=decoders)
-        mimicry = -torch.linalg.vecdot(log_p, shortfall).sum(0)
-        terms[1] += mimicry[0] + weights.view * mimicry[1:].sum()
+        everywhere, on_plain = log_p.flatten() @ shortfall.flatten(), (log_plain * shortfall[:, 0]).sum()
+        terms[1] -= on_plain + weights.view * (everywhere - on_plain)
         terms[2] += weights.view * (plain * ((views - 1) * log_plain - log_p[:, 1:].sum(1))).sum()
 
         gradient = shortfall.mul_(-weights.mimicry * weights.view)
@@ -67,8 +67,10 @@ class _Loss(torch.autograd.Function):
         gradients = [torch.zeros(each.shape, dtype=each.dtype, device=each.device) for each in inputs]
         terms = torch.zeros(3, device=targets.device)
         for chunk in token_chunks(states[0], len(biases[0])):
-            logits = (F.linear(s[chunk], m, b).float() for s, m, b in zip(states, matrices, biases, strict=True))
-            chunk_terms, of_logits = _terms_and_gradients([z.log_softmax(-1) for z in logits], targets[chunk], weights)
+            layers = zip(states, matrices, biases, strict=True)
+            log_probs = [F.linear(s[chunk], matrix, bias).float().log_softmax(-1) for s, matrix, bias in layers]
+            with torch.autocast(targets.device.type, enabled=False):
+                chunk_terms, of_logits = _terms_and_gradients(log_probs, targets[chunk], weights)
             terms += chunk_terms
             for index, gradient in enumerate(of_logits):
                 gradients[index][chunk] = gradient @ matrices[index]

@@ -6,6 +6,7 @@ from vidcap.methods.mean_teacher import MeanTeacher
 from vidcap.methods.pi_model import PiModel
 from vidcap.methods.pseudo_label import PseudoLabel
 from vidcap.methods.sc_ssl import SCSSL
+from vidcap.methods.scene_graph import SceneGraphClassifiers
 from vidcap.methods.semi_supervised import LabelledOnly, SemiSupervised
 from vidcap.methods.supervised import Supervised
 from vidcap.methods.uda import UDA
@@ -19,6 +20,7 @@ __all__ = [
     "MeanTeacher",
     "PiModel",
     "PseudoLabel",
+    "SceneGraphClassifiers",
     "SemiSupervised",
     "Supervised",
 ]

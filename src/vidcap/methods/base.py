@@ -12,10 +12,11 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from vidcap.batch import Batch, Captions, Clips, DataInfo, DataSource, Needs
+from vidcap.checkpoint_files import FORMAT, find_checkpoint, read_checkpoint
 from vidcap.errors import check_format, require, require_at_least, require_share
 from vidcap.methods.averaging import frozen_copy, update_average
 from vidcap.methods.captioning import Search
-from vidcap.methods.checkpoint import ENSEMBLE, FORMAT, Saved, find_checkpoint, read_checkpoint
+from vidcap.methods.checkpoint import ENSEMBLE, Saved
 from vidcap.methods.evaluation import Evaluation, Outcome
 from vidcap.methods.finite import FiniteWatch
 from vidcap.metrics import METRICS
@@ -185,9 +186,11 @@ class CaptionModule(pl.LightningModule):
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         parameters = [p for p in self.parameters() if p.requires_grad]
-        # Lightning cannot clip the scaled gradients of fp16 for a fused optimiser.
-        fused = self.device.type in ("cpu", "cuda") and self.trainer.precision != "16-mixed"
-        return torch.optim.AdamW(parameters, self.learning_rate, weight_decay=self.weight_decay, fused=fused)
+        fused = self.device.type in ("cpu", "cuda")
+        optimizer = torch.optim.AdamW(parameters, self.learning_rate, weight_decay=self.weight_decay, fused=fused)
+        # Leave unscaling to the precision plugin. Otherwise Lightning refuses to clip under mixed precision.
+        optimizer._step_supports_amp_scaling = False  # type: ignore[attr-defined]
+        return optimizer
 
     def on_train_batch_start(self, batch: Batch, batch_idx: int) -> None:
         # A step's random numbers and learning rate follow from its number, so a resumed run repeats them.

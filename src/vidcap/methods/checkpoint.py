@@ -1,6 +1,5 @@
-"""Checkpoints: Lightning's, with a `vidcap` entry that lets them stand alone."""
+"""The trained captioner in a checkpoint: rebuilding it, checking it against data, and starting from it."""
 
-import pickle
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
@@ -9,38 +8,12 @@ import torch
 from torch import Tensor
 
 from vidcap.batch import DataInfo
-from vidcap.errors import VidcapError, check_format, require
+from vidcap.checkpoint_files import find_checkpoint, read_checkpoint
+from vidcap.errors import require
 from vidcap.features.sources import check_same_features
 from vidcap.models.captioner import Captioner, architecture
 
-FORMAT = 1
-BEST = Path("checkpoints/best.ckpt")  # in a run folder
-LAST = Path("checkpoints/last.ckpt")
 ENSEMBLE = "ensemble"
-
-
-def find_checkpoint(run_or_file: str | Path) -> Path:
-    """A checkpoint itself, the best one of a run folder, or that of an experiment's only run."""
-    path = Path(run_or_file).expanduser()
-    require(path.exists(), f"{path}: no such run folder or checkpoint")
-    if path.is_file():
-        return path
-    found = [path / BEST] if (path / BEST).exists() else sorted(path.glob(f"*/{BEST}"))
-    require(found, f"{path}: holds no {BEST}; has the run finished a validation?")
-    require(len(found) == 1, f"{path}: holds {len(found)} runs; name one, such as {found[0].parents[1]}")
-    return found[0]
-
-
-def read_checkpoint(path: Path) -> dict[str, Any]:
-    try:
-        content = torch.load(path, map_location="cpu", weights_only=True)
-    except pickle.UnpicklingError as error:
-        raise VidcapError(f"{path}: refused; not a checkpoint, or one that holds pickled objects") from error
-    except Exception as error:  # torch raises whatever its reader trips over
-        raise VidcapError(f"{path}: not a checkpoint, or damaged") from error
-    entry = content.get("vidcap") if isinstance(content, dict) else None
-    check_format(path, entry.get("format") if isinstance(entry, dict) else None, FORMAT)
-    return content
 
 
 class Saved:
@@ -48,6 +21,7 @@ class Saved:
 
     def __init__(self, content: dict[str, Any], name: str) -> None:
         self.name, self.entry, self.state = name, content["vidcap"], content["state_dict"]
+        require("architecture" in self.entry, f"{name}: holds no captioning model")
         self.data = DataInfo(**self.entry["data"])
         self.architecture = architecture(**self.entry["architecture"])
 

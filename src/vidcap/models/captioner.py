@@ -8,13 +8,18 @@ from torch import Tensor, nn
 
 from vidcap.batch import Captions, Clips, DataInfo
 from vidcap.models.decoder import Decoder, Memory
+from vidcap.models.dropout import Dropout
 from vidcap.models.encoder import Encoder, GlobalEncoder, stretch
+from vidcap.models.local import LocalEncoder
 from vidcap.models.recurrent import GRU, LSTM
+from vidcap.models.semantic import SemanticEncoder
 from vidcap.models.transformer import Transformer
 from vidcap.parts import Family, Spec
 from vidcap.text.vocabulary import Vocabulary
 
-ENCODERS: Family[Encoder] = Family("encoder", Encoder, {"global": GlobalEncoder}, ("data",))
+ENCODERS: Family[Encoder] = Family(
+    "encoder", Encoder, {"global": GlobalEncoder, "semantic": SemanticEncoder, "local": LocalEncoder}, ("data",)
+)
 DECODERS: Family[Decoder] = Family(
     "decoder", Decoder, {"gru": GRU, "lstm": LSTM, "transformer": Transformer}, ("width", "dropout")
 )
@@ -50,7 +55,7 @@ class Captioner(nn.Module):
         self.projections = nn.ModuleList(nn.Linear(encoder.size, width) for encoder in self.encoders)
         self.norm = nn.LayerNorm(width)
         self.embedding = nn.Embedding(len(data.words), width)
-        self.dropout = nn.Dropout(dropout)
+        self.dropout = Dropout(dropout)
         self.add_module("decoders", nn.ModuleList(DECODERS.build(s, width=width, dropout=dropout) for s in decoders))
         self.add_module("heads", nn.ModuleList(nn.Linear(width, len(data.words)) for _ in decoders))
 

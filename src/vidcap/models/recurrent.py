@@ -3,6 +3,8 @@
 The previous state attends over the frames, and the context joins the word as the cell's input.
 """
 
+import functools
+from collections.abc import Callable
 from typing import ClassVar
 
 import torch
@@ -10,6 +12,10 @@ from torch import Tensor, nn
 
 from vidcap.batch import Captions
 from vidcap.models.decoder import Decoder, Memory, State
+from vidcap.models.dropout import Dropout
+from vidcap.models.stepwise import StepwiseProduct
+
+Step = Callable[[Tensor, list[Tensor], Tensor | None], list[Tensor]]
 
 
 class Recurrent(Decoder):
@@ -28,7 +34,7 @@ class Recurrent(Decoder):
         self.from_word = nn.Linear(width, self.gates * width)
         self.from_context = nn.Linear(width, self.gates * width, bias=False)
         self.from_state = nn.Linear(width, self.gates * width)
-        self.dropout = nn.Dropout(dropout)
+        self.dropout = Dropout(dropout)
 
     def cell(self, inputs: Tensor, recurrent: Tensor, state: list[Tensor]) -> list[Tensor]:
         """The next state, output first, from the two halves of the gates' activations."""
@@ -37,13 +43,23 @@ class Recurrent(Decoder):
     def _begin(self, mean: Tensor) -> list[Tensor]:
         return list(self.initial(mean).tanh().chunk(self.states, -1))
 
-    def _advance(self, word: Tensor, state: list[Tensor], frames: Tensor, bias: Tensor | None) -> list[Tensor]:
-        """`frames` is (..., N, W), `state` (..., k, W). Without attention, `frames` is their (..., 1, W) mean."""
-        context = frames
+    def _stepper(self, frames: Tensor, sizes: list[int] | None = None) -> Step:
+        """One step over (..., N, W) frames. Without attention, they are just their (..., 1, W) mean."""
+        product = functools.partial(StepwiseProduct, sizes=sizes, views=frames.shape[1])
+        from_context, from_state = product(self.from_context.weight.T), product(self.from_state.weight.T)
         if self.query is not None:
-            scores = self.query(state[0]) @ frames.mT * frames.shape[-1] ** -0.5
-            context = (scores if bias is None else scores + bias).softmax(-1) @ frames
-        return self.cell(word + self.from_context(context), self.from_state(state[0]), state)
+            query, compare, read = product(self.query.weight.T), product(frames.mT), product(frames)
+
+        def step(word: Tensor, state: list[Tensor], bias: Tensor | None) -> list[Tensor]:
+            if self.query is None:
+                context = frames[: len(word)]
+            else:
+                scores = compare(query(state[0])) * frames.shape[-1] ** -0.5
+                context = read((scores if bias is None else scores + bias).softmax(-1))
+            recurrent = from_state(state[0])
+            return self.cell(word + from_context(context), recurrent + self.from_state.bias.to(recurrent.dtype), state)
+
+        return step
 
     def forward(self, words: Tensor, captions: Captions, memory: Memory) -> Tensor:
         frames = memory.by_caption(memory.values, captions)  # (B, V, N, W)
@@ -53,13 +69,11 @@ class Recurrent(Decoder):
         else:
             share = (visible / visible.sum(-1, keepdim=True))[:, :, None].to(frames.dtype)  # (B, V or 1, 1, N)
             mean, bias = share @ frames, torch.zeros_like(share).masked_fill(share == 0, -torch.inf)
-        frames = mean if self.query is None else frames
+        step = self._stepper(mean if self.query is None else frames, captions.sizes)
         state, outputs = self._begin(mean), []  # (B, V, 1, W)
         for word in self.from_word(words)[:, None, None].split(captions.sizes):
-            if (live := len(word)) < len(frames):  # captions are sorted by length, so the finished ones are last
-                frames, state = frames[:live], [part[:live] for part in state]
-                bias = None if bias is None else bias[:live]
-            state = self._advance(word, state, frames, bias)
+            live = len(word)  # captions are sorted by length, so the finished ones are last
+            state = step(word, [part[:live] for part in state], None if bias is None else bias[:live])
             outputs.append(state[0])
         return self.dropout(torch.cat(outputs).squeeze(2))
 
@@ -68,7 +82,7 @@ class Recurrent(Decoder):
         return State([mean if self.query is None else values], self._begin(mean))
 
     def step(self, words: Tensor, state: State) -> tuple[Tensor, State]:
-        own = self._advance(self.from_word(words), state.own, state.shared[0], None)
+        own = self._stepper(state.shared[0])(self.from_word(words), state.own, None)
         return self.dropout(own[0]), State(state.shared, own, state.position + 1)
 
 

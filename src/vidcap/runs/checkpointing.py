@@ -14,8 +14,9 @@ import torch
 from pytorch_lightning.callbacks import Checkpoint
 from pytorch_lightning.plugins.io import TorchCheckpointIO
 
+from vidcap.checkpoint_files import BEST, LAST, read_checkpoint
 from vidcap.files import replacing
-from vidcap.methods.checkpoint import BEST, LAST, read_checkpoint
+from vidcap.runs.loggers import CsvLog
 
 AGREE_EVERY = 10  # steps between the processes' votes on saving, each of which waits for the device
 
@@ -34,13 +35,14 @@ class AtomicIO(TorchCheckpointIO):
 
 
 class Checkpoints(Checkpoint):
-    """`best.ckpt` by validation CIDEr; `last.ckpt` after each epoch, every few minutes, and on SIGTERM or Ctrl-C.
+    """`best.ckpt` by a validation score; `last.ckpt` after each epoch, every few minutes, and on SIGTERM or Ctrl-C.
 
     Lightning's `ModelCheckpoint` writes its `last.ckpt` only with a new best, and SIGTERM makes it exit with 0.
     """
 
-    def __init__(self, folder: Path, minutes: float) -> None:
-        self.folder, self.seconds = folder, 60 * minutes
+    def __init__(self, folder: Path, minutes: float, monitor: str) -> None:
+        self.folder, self.seconds, self.monitor = folder, 60 * minutes, monitor
+        self.stopping = False
         self.best = -math.inf
         self.signal = 0
 
@@ -54,6 +56,9 @@ class Checkpoints(Checkpoint):
         self.saved_at = time.monotonic()
         # A checkpoint from within an epoch holds this counter, the x-axis of the logs, one too low.
         trainer.fit_loop.epoch_loop._batches_that_stepped = trainer.global_step
+        for logger in trainer.loggers:
+            if isinstance(logger, CsvLog):
+                logger.rewind(trainer.global_step)
         if threading.current_thread() is threading.main_thread():  # Lightning restores the handlers afterwards
             for number in (signal.SIGTERM, signal.SIGINT):
                 signal.signal(number, self._on_signal)
@@ -79,11 +84,12 @@ class Checkpoints(Checkpoint):
 
     def on_validation_end(self, trainer: pl.Trainer, module: pl.LightningModule) -> None:
         if trainer.state.fn == "fit" and not trainer.sanity_checking:
-            score = float(trainer.callback_metrics["val/CIDEr"])
+            score = float(trainer.callback_metrics[f"val/{self.monitor}"])
             log.info(
-                "Epoch %d, step %d: validation CIDEr %.1f",
+                "Epoch %d, step %d: validation %s %.4g",
                 trainer.current_epoch + 1,
                 trainer.global_step,
+                self.monitor,
                 score,
             )
             if score > self.best:
@@ -92,6 +98,7 @@ class Checkpoints(Checkpoint):
 
     def on_train_epoch_end(self, trainer: pl.Trainer, module: pl.LightningModule) -> None:
         self._save_last(trainer, due=True)
+        self._exit_if_stopping(trainer)
 
     def on_train_end(self, trainer: pl.Trainer, module: pl.LightningModule) -> None:
         if self.best == -math.inf:  # nothing was validated
@@ -104,6 +111,12 @@ class Checkpoints(Checkpoint):
         if due or stop:
             trainer.save_checkpoint(self.folder / LAST, weights_only=False)
             self.saved_at = time.monotonic()
-        if stop:
+        self.stopping = stop
+
+    def on_train_batch_start(self, trainer: pl.Trainer, *_: Any) -> None:
+        self._exit_if_stopping(trainer)  # not at the end of the saved step, which has yet to be logged
+
+    def _exit_if_stopping(self, trainer: pl.Trainer) -> None:
+        if self.stopping:
             log.warning("Stopped at step %d and saved; the same command carries on", trainer.global_step)
             raise SystemExit(128 + (self.signal or signal.SIGTERM))

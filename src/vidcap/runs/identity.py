@@ -8,14 +8,16 @@ from typing import Any
 import pytorch_lightning as pl
 
 import vidcap
-from vidcap.data_modules import CaptionDataModule
+from vidcap.data_modules import CaptionDataModule, VisualGenome
 from vidcap.errors import VidcapError, require, unknown
-from vidcap.methods import CaptionModule
+from vidcap.files import digest
+from vidcap.methods import CaptionModule, SceneGraphClassifiers
 from vidcap.parts import check_options, import_class, options_of
+from vidcap.paths import runs_dir
 from vidcap.runs.config import CLASS_SECTIONS, Config, Experiment
+from vidcap.runs.folder import RunFolder
 
 WANDB_KEYS = ("project", "entity", "group", "job_type", "tags", "mode")
-_BASES = {"model": CaptionModule, "data": CaptionDataModule}
 _WITHOUT_EFFECT = {
     "model": (),
     "data": ("num_workers", "eval_batch_size", "lighter", "url", "md5"),
@@ -30,13 +32,21 @@ _WITHOUT_EFFECT = {
 }
 
 
+def base_classes(experiment: Experiment) -> tuple[type[pl.LightningModule], type[pl.LightningDataModule]]:
+    """Of the model and the data. All experiments but that of the scene-graph classifiers make captions."""
+    path = experiment.config.get("model", {}).get("class_path")
+    if isinstance(path, str) and issubclass(import_class(path), SceneGraphClassifiers):
+        return SceneGraphClassifiers, VisualGenome
+    return CaptionModule, CaptionDataModule
+
+
 def class_of(experiment: Experiment, section: str) -> type:
     path = experiment.config.get(section, {}).get("class_path")
     require(isinstance(path, str), f"{section}.class_path is not set; extend an experiment, or name a class")
-    cls = import_class(path)
+    cls, base = import_class(path), base_classes(experiment)[CLASS_SECTIONS.index(section)]
     require(
-        issubclass(cls, _BASES[section]),
-        f"{section}.class_path {path} must derive from {_BASES[section].__name__}",
+        issubclass(cls, base),
+        f"{section}.class_path {path} must derive from {base.__name__}",
     )
     return cls
 
@@ -71,11 +81,13 @@ def essentials(experiment: Experiment) -> dict[str, Any]:
     return kept
 
 
-def code_digest(model: CaptionModule, data: CaptionDataModule) -> str:
+def code_digest(model: pl.LightningModule, data: pl.LightningDataModule) -> str:
     """A hash of the source of the run's classes, with the networks and losses that they use."""
     package = Path(vidcap.__file__).parent
     files = {path for folder in ("models", "losses") for path in (package / folder).glob("*.py")}
-    specs = [*model.architecture["encoders"], *model.architecture["decoders"], model.masking or {"type": ""}]
+    specs = []
+    if isinstance(model, CaptionModule):
+        specs = [*model.architecture["encoders"], *model.architecture["decoders"], *filter(None, [model.masking])]
     parts = [import_class(spec["type"]) for spec in specs if "." in spec["type"]]
     for cls in (type(model), type(data), *parts):
         ours = [
@@ -85,3 +97,11 @@ def code_digest(model: CaptionModule, data: CaptionDataModule) -> str:
         ]
         files |= {Path(inspect.getfile(c)) for c in ours}
     return hashlib.sha256(b"".join(sorted(path.read_bytes() for path in files))).hexdigest()[:16]
+
+
+def run_folder(experiment: Experiment, extra: dict[str, Any] | None = None) -> tuple[RunFolder, dict[str, Any]]:
+    """Where an experiment's run lives, and the settings that identify it."""
+    settings = essentials(experiment) | (extra or {})
+    default = runs_dir() / experiment.name / f"seed{experiment.seed}-{digest(settings)[:8]}"
+    path = Path(experiment.config.get("run_dir") or default).expanduser().absolute()
+    return RunFolder(path), settings | {"seed": experiment.seed}

@@ -6,47 +6,82 @@ from collections.abc import Sequence
 import pytorch_lightning as pl
 from torch.utils.data import DataLoader
 
-from vidcap.data_modules import CaptionDataModule
+from vidcap.checkpoint_files import BEST, read_checkpoint
+from vidcap.errors import require
+from vidcap.files import write_json
+from vidcap.methods import SceneGraphClassifiers
+from vidcap.metrics.java import check_java
 from vidcap.runs.config import Experiment
-from vidcap.runs.folder import RunFolder
+from vidcap.runs.folder import FORMAT, RunFolder
 from vidcap.runs.lightning_cli import ExperimentCLI
+from vidcap.runs.recording import Recording
+from vidcap.runs.session import Session
 
 log = logging.getLogger(__name__)
 
 
-def run(experiment: Experiment, fresh: bool = False, test: bool = True) -> RunFolder | None:
-    """Prepare, fit, then validate and test the best checkpoint, skipping what is done. None on other processes."""
-    with ExperimentCLI(experiment, fresh=fresh) as cli:
-        folder = cli.folder
-        if folder.finished(test):
-            if cli.main_process:
-                cli.download()
-                cli.datamodule.setup("fit")
-                cli.recording.check_inputs(training=False, processes=1)
-                log.info("This run is finished; pass --fresh to do it again")
-            return folder if cli.main_process else None
-        cli.fit()
-        cli.evaluate("validate")
-        if test and folder.has_test_clips:
-            cli.evaluate("test")
-        return folder if cli.main_process else None
+def run(
+    experiment: Experiment,
+    fresh: bool = False,
+    test: bool = True,
+    subcommand: str | None = None,
+    arguments: Sequence[str] = (),
+) -> RunFolder | None:
+    """Fit, then validate and test the best checkpoint, skipping what is done; or do one `subcommand`.
 
+    Returns the run's folder on the main process, and None on the others.
+    """
+    cli = ExperimentCLI(experiment, subcommand, arguments)
+    session, max_epochs = Session(cli), cli.build_trainer(logger=False).max_epochs
+    folder, training = session.folder, subcommand in (None, "fit")
+    if isinstance(cli.model, SceneGraphClassifiers):
+        require(training, f"{experiment.origin} makes no captions; use `vidcap run` or `vidcap fit`")
+        _fit_classifiers(session, fresh)
+        return folder if session.main_process else None
 
-def run_subcommand(experiment: Experiment, subcommand: str, arguments: Sequence[str], fresh: bool) -> RunFolder | None:
-    with ExperimentCLI(experiment, subcommand, arguments, fresh and subcommand == "fit") as cli:
+    if training:
+        cli.model.check_plan(cli.datamodule.outline(), max_epochs)
+    check_java()
+    recording = Recording(folder, cli.model, cli.datamodule)
+    with session.held(fresh and training, "CIDEr", [recording]):
+        _download(cli, session.main_process)
         if subcommand == "fit":
-            cli.fit()
+            session.fit()
         elif subcommand == "predict":
-            log.info("Captions: %s", cli.predict())
-        else:
-            cli.evaluate(subcommand)
-        return cli.folder if cli.main_process else None
+            log.info("Captions: %s", session.predict())
+        elif subcommand:
+            session.evaluate(subcommand)
+        elif not folder.finished(test):
+            session.fit()
+            session.evaluate("validate")
+            if test and folder.has_test_clips:
+                session.evaluate("test")
+        elif session.main_process:
+            cli.datamodule.setup("fit")
+            recording.check_inputs(processes=None)
+            log.info("This run is finished; pass --fresh to do it again")
+    return folder if session.main_process else None
+
+
+def _download(cli: ExperimentCLI, main_process: bool) -> None:
+    """Before other processes start, as they would time out waiting for a long download."""
+    cli.datamodule.learner = cli.model
+    if main_process:
+        cli.datamodule.prepare_data()
+
+
+def _fit_classifiers(session: Session, fresh: bool) -> None:
+    with session.held(fresh, "accuracy"):
+        session.fit()
+        if session.main_process:
+            figures = read_checkpoint(session.folder.path / BEST)["vidcap"]["figures"]
+            write_json(session.folder.path / "results.json", {"format": FORMAT, "figures": figures})
 
 
 class _Extraction(pl.LightningModule):
     """Borrows Lightning's launcher, so that extraction is shared out as training would be."""
 
-    def __init__(self, data: CaptionDataModule) -> None:
+    def __init__(self, data: pl.LightningDataModule) -> None:
         super().__init__()
         self.data = data
 
@@ -64,8 +99,7 @@ class _Extraction(pl.LightningModule):
 def extract(experiment: Experiment) -> None:
     cli = ExperimentCLI(experiment)
     trainer = cli.build_trainer(logger=False, enable_progress_bar=False, enable_checkpointing=False)
-    cli.main_process = trainer.is_global_zero
-    cli.download()
+    _download(cli, trainer.is_global_zero)
     trainer.predict(_Extraction(cli.datamodule), return_predictions=False)
-    for name, store in cli.datamodule.corpus.main.stores.items() if trainer.is_global_zero else ():
+    for name, store in cli.datamodule.stores.items() if trainer.is_global_zero else ():
         print(f"{name}: {store.folder}")

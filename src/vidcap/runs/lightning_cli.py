@@ -1,4 +1,4 @@
-"""LightningCLI, with a run folder behind it."""
+"""LightningCLI, fed with a merged experiment."""
 
 import json
 import logging
@@ -6,31 +6,18 @@ import os
 import tempfile
 import warnings
 from collections.abc import Sequence
-from contextlib import ExitStack
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import pytorch_lightning as pl
-import torch
 from jsonargparse import ArgumentError
 from pytorch_lightning.cli import LightningCLI
-from pytorch_lightning.utilities import rank_zero_only
 from pytorch_lightning.utilities.exceptions import MisconfigurationException
 
-from vidcap.annotations.predictions import write_captions
-from vidcap.data_modules import CaptionDataModule
-from vidcap.errors import VidcapError, require
-from vidcap.files import digest, digest_files
-from vidcap.methods import CaptionModule
-from vidcap.methods.checkpoint import BEST, LAST, find_checkpoint
-from vidcap.metrics.java import check_java
-from vidcap.paths import runs_dir
-from vidcap.runs.checkpointing import AtomicIO, Checkpoints
+from vidcap.errors import VidcapError
 from vidcap.runs.config import Experiment
-from vidcap.runs.folder import RunFolder
-from vidcap.runs.identity import code_digest, completed, essentials
-from vidcap.runs.loggers import CsvLog, wandb_logger, wandb_mode
-from vidcap.runs.recording import Recording
+from vidcap.runs.identity import base_classes, completed
+from vidcap.runs.loggers import wandb_mode
 
 TRAINER_DEFAULTS = {
     "devices": 1,
@@ -40,32 +27,20 @@ TRAINER_DEFAULTS = {
 }
 _LIGHTNING_KEYS = ("seed_everything", "model", "data", "trainer")
 
-log = logging.getLogger(__name__)
-
-
-def run_folder(experiment: Experiment, extra: dict[str, Any] | None = None) -> tuple[RunFolder, dict[str, Any]]:
-    """Where an experiment's run lives, and the settings that identify it."""
-    settings = essentials(experiment) | (extra or {})
-    default = runs_dir() / experiment.name / f"seed{experiment.seed}-{digest(settings)[:8]}"
-    path = Path(experiment.config.get("run_dir") or default).expanduser().absolute()
-    return RunFolder(path), settings | {"seed": experiment.seed}
-
 
 class ExperimentCLI(LightningCLI):
-    """Builds an experiment's model and data. As a context manager, it holds the run folder and builds the trainer."""
+    """Builds an experiment's model and data, and trainers on request. It runs nothing itself."""
 
-    model: CaptionModule
-    datamodule: CaptionDataModule
+    model: Any
+    datamodule: Any
 
     def __init__(
         self,
         experiment: Experiment,
         subcommand: str | None = None,
         arguments: Sequence[str] = (),
-        fresh: bool = False,
     ) -> None:
-        self.experiment, self.fresh, self.arguments = experiment, fresh, list(arguments)
-        self.stack = ExitStack()
+        self.experiment, self.arguments = experiment, list(arguments)
         _quieten()
         if not any(argument.endswith("help") or argument == "-h" or ".help=" in argument for argument in arguments):
             self.resolved = completed(experiment)
@@ -76,8 +51,7 @@ class ExperimentCLI(LightningCLI):
             options = {"exit_on_error": False, "prog": "vidcap"}
             try:
                 super().__init__(
-                    CaptionModule,
-                    CaptionDataModule,
+                    *base_classes(experiment),
                     subclass_mode_model=True,
                     subclass_mode_data=True,
                     save_config_callback=None,
@@ -97,14 +71,14 @@ class ExperimentCLI(LightningCLI):
         """Lightning would let the checkpoint's hyperparameters overrule the command line."""
 
     def _run_subcommand(self, subcommand: str) -> None:
-        """Left to `run_subcommand`, once the folder is held."""
+        """Left to `Session`, which holds the run folder."""
 
     def instantiate_trainer(self, **kwargs: Any) -> pl.Trainer:
         """Left to `build_trainer`: the loggers need the folder."""
         return None  # type: ignore[return-value]
 
     def build_trainer(self, **replaced: Any) -> pl.Trainer:
-        options = dict(self._get(self.config_init, "trainer").items())
+        options = dict(self.setting("trainer").items())
         for key in ("callbacks", "plugins"):
             given = options[key] or []
             options[key] = [*(given if isinstance(given, list) else [given]), *replaced.pop(key, [])]
@@ -115,94 +89,9 @@ class ExperimentCLI(LightningCLI):
         except (MisconfigurationException, ValueError) as error:
             raise VidcapError(f"{self.experiment.origin}: trainer: {' '.join(str(error).split())}") from None
 
-    def __enter__(self) -> Self:
-        self.folder, settings = self._identify()
-        self.recording = Recording(self.folder, self.model, self.datamodule)
-        self.main_process = rank_zero_only.rank == 0  # type: ignore[attr-defined]
-        trainer = self.build_trainer(logger=False)  # bad options are refused before the folder exists
-        if self.subcommand in (None, "fit"):
-            self.model.check_plan(self.datamodule.outline(), trainer.max_epochs)
-        check_java()
-        with ExitStack() as stack:
-            if self.main_process:
-                stack.enter_context(self.folder.locked())
-                self.folder.open(self.resolved, settings, code_digest(self.model, self.datamodule), self.fresh)
-                self.folder.note(import_path=self.experiment.import_path)
-            loggers = self._loggers()
-            checkpoints = Checkpoints(self.folder.path, self.experiment.config.get("checkpoint_minutes", 10))
-            self.trainer = self.build_trainer(
-                logger=loggers,
-                default_root_dir=self.folder.path,
-                callbacks=[self.recording, checkpoints],
-                plugins=[AtomicIO()],
-                enable_checkpointing=True,
-            )
-            self.stack = stack.pop_all()
-        return self
-
-    def __exit__(self, kind: type | None, *_: object) -> None:
-        with self.stack:
-            if self.wandb and self.wandb._experiment is not None and self.main_process:
-                self.wandb.experiment.finish(exit_code=int(kind is not None))
-
-    def _identify(self) -> tuple[RunFolder, dict[str, Any]]:
-        """Another checkpoint than the run's own, or arguments that we do not merge, make another run."""
-        extra: dict[str, Any] = {}
-        if appended := [
-            argument for argument in self.arguments if argument.startswith(("--trainer", "--model", "--data"))
-        ]:
-            extra["arguments"] = appended
-        folder, _ = run_folder(self.experiment, extra)
-        given = self._get(self.config_init, "ckpt_path")
-        names = {"best": folder.path / BEST, "last": folder.path / LAST}
-        self.checkpoint = find_checkpoint(names.get(str(given), given)).absolute() if given else None
-        own = folder.path / (LAST if self.subcommand == "fit" else BEST)
-        if self.checkpoint and self.checkpoint.resolve() != own.resolve():
-            extra["checkpoint"] = digest_files([self.checkpoint])[self.checkpoint]
-        elif self.subcommand not in (None, "fit"):
-            require(
-                own.exists(),
-                f"{own}: no checkpoint for this config; run `vidcap fit` first, or pass --ckpt_path",
-            )
-        return run_folder(self.experiment, extra)
-
-    def _loggers(self) -> list[Any]:
-        given = self._get(self.config_init, "trainer")["logger"]
-        self.wandb = None if given is False else wandb_logger(self.folder, self.resolved, self.main_process)
-        others = given if isinstance(given, list) else [] if isinstance(given, bool | None) else [given]
-        return [CsvLog(self.folder.path), *filter(None, [self.wandb]), *others]
-
-    def download(self) -> None:
-        """Before the processes start, as they would time out waiting for a long download."""
-        self.datamodule.learner = self.model
-        if self.main_process:
-            self.datamodule.prepare_data()
-
-    def fit(self) -> None:
-        self.download()
-        if self.folder.exists and self.folder.record.get("fitted"):
-            return
-        last = self.folder.path / LAST
-        self.trainer.fit(self.model, datamodule=self.datamodule, ckpt_path=last if last.exists() else self.checkpoint)
-        self.checkpoint = None
-        if self.main_process:
-            self.folder.note(fitted=True)
-        self.trainer.strategy.barrier()
-
-    def evaluate(self, stage: str) -> Any:
-        options = {} if stage == "predict" else {"verbose": False}
-        checkpoint = self.checkpoint or self.folder.path / BEST
-        return getattr(self.trainer, stage)(self.model, datamodule=self.datamodule, ckpt_path=checkpoint, **options)
-
-    def predict(self) -> Path:
-        """Caption the test clips without scoring them."""
-        shares: list[Any] = [self.evaluate("predict")] * self.trainer.world_size
-        if self.trainer.world_size > 1:
-            torch.distributed.all_gather_object(shares, shares[0])
-        path = self.folder.split_file("test", "predictions")
-        if self.main_process:
-            write_captions(path, dict(sorted(item for share in shares for batch in share for item in batch.items())))
-        return path
+    def setting(self, key: str) -> Any:
+        """An instantiated top-level value, such as `trainer` or `ckpt_path`."""
+        return self._get(self.config_init, key)
 
 
 def _quieten() -> None:
@@ -217,6 +106,7 @@ def _quieten() -> None:
         "You're resuming from a checkpoint that ended",
         "Using `DistributedSampler` with the dataloaders",
         ".*LeafSpec",
+        "predict returned None",
     ):
         warnings.filterwarnings("ignore", message)
     warnings.filterwarnings("ignore", module="pytorch_lightning.cli")

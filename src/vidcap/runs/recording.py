@@ -7,14 +7,13 @@ import pytorch_lightning as pl
 from pytorch_lightning.loggers import WandbLogger
 
 from vidcap.annotations.predictions import write_captions
+from vidcap.checkpoint_files import find_checkpoint
 from vidcap.data_modules import CaptionDataModule
 from vidcap.files import digest_files, write_json
 from vidcap.methods import CaptionModule
-from vidcap.methods.checkpoint import find_checkpoint
 from vidcap.methods.evaluation import Outcome
 from vidcap.metrics.scoring import scoring_method
 from vidcap.runs.folder import FORMAT, RunFolder
-from vidcap.runs.loggers import CsvLog
 from vidcap.video.reader import UnreadableVideo, read_frames
 
 TABLE_CLIPS = 40
@@ -24,23 +23,19 @@ class Recording(pl.Callback):
     def __init__(self, folder: RunFolder, model: CaptionModule, data: CaptionDataModule) -> None:
         self.folder, self.model, self.data = folder, model, data
 
-    def check_inputs(self, training: bool, processes: int) -> None:
+    def check_inputs(self, processes: int | None) -> None:
+        """`processes` is None unless they are about to train."""
         inputs = {f"{split} clips": value for split, value in self.data.corpus.fingerprints().items()}
-        if training:
+        if processes:
             inputs["number of processes"] = str(processes)
-            start = self.model.init_from
-            if start and Path(start).exists():
-                inputs["init_from"] = next(iter(digest_files([find_checkpoint(start)]).values()))
+        for run in filter(None, (self.model.init_from, *self.model.ensemble_with)):
+            if Path(run).exists():
+                inputs[run] = next(iter(digest_files([find_checkpoint(run)]).values()))
         self.folder.check_inputs(inputs)
 
     def setup(self, trainer: pl.Trainer, module: pl.LightningModule, stage: str) -> None:
         if trainer.is_global_zero:
-            self.check_inputs(stage == "fit", trainer.world_size)
-
-    def on_train_start(self, trainer: pl.Trainer, module: pl.LightningModule) -> None:
-        for logger in trainer.loggers:
-            if isinstance(logger, CsvLog):
-                logger.rewind(trainer.global_step)
+            self.check_inputs(trainer.world_size if stage == "fit" else None)
 
     # Callbacks run before the module's own hook, which scores. So captions survive a failure of Java.
     def on_validation_epoch_end(self, trainer: pl.Trainer, module: pl.LightningModule) -> None:

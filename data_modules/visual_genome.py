@@ -1,0 +1,206 @@
+"""Visual Genome's images and scene graphs, matched to a detector's regions."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pytorch_lightning as pl
+import torch
+from PIL import Image
+from torch import Tensor
+from torch.utils.data import DataLoader, Dataset
+from torchvision.ops import box_iou
+from tqdm import tqdm
+
+from vidcap.annotations.decoding import parse_json, read_text
+from vidcap.errors import VidcapError, require, require_at_least, require_share
+from vidcap.features.detector import COLOURS, Detector
+from vidcap.features.pretrained import weights_digest
+from vidcap.features.scene_graph import DETR
+from vidcap.features.store import Store, keys_of
+from vidcap.files import digest, digest_files
+from vidcap.paths import data_dir
+from vidcap.scene_graphs import MAX_LABELS, MAX_RELATIONS
+from vidcap.video.views import Framing
+
+SLOTS = 24  # the most objects an image
+MIN_OVERLAP = 0.5
+UNKNOWN = -100
+
+
+@dataclass
+class Scene:
+    image: Path
+    size: tuple[int, int]
+    objects: dict[int, tuple[str, list[float]]] = field(default_factory=dict)  # by id: name and box
+    attributes: dict[int, list[str]] = field(default_factory=dict)
+    relations: list[tuple[int, str, int]] = field(default_factory=list)
+    key: int = 0
+
+    def add(self, entry: dict[str, Any]) -> int:
+        (width, height), x, y = self.size, entry["x"], entry["y"]
+        box = [x / width, y / height, (x + entry["w"]) / width, (y + entry["h"]) / height]
+        name = entry.get("name") or next(iter(entry["names"]), "")
+        self.objects.setdefault(entry["object_id"], (name.strip().lower(), box))
+        return entry["object_id"]
+
+
+class VisualGenome(pl.LightningDataModule):
+    """Reads `image_data.json`, `attributes.json`, `relationships.json` (zipped or not) and `<image id>.jpg`.
+
+    Args:
+        root: By default, `visual_genome` under VIDCAP_DATA.
+        detector: By hub name or folder. The classifiers work with this detector only.
+        size: Of the images' shorter side.
+        objects: How many of the commonest object names to learn.
+        attributes: The same for attributes.
+        relations: The same for predicates.
+        validation_share: Of the images.
+        batch_size: Images a step.
+        num_workers: Loader processes.
+    """
+
+    def __init__(
+        self,
+        root: str | None = None,
+        detector: str = DETR,
+        size: int = 480,
+        objects: int = 150,
+        attributes: int = 300,
+        relations: int = 50,
+        validation_share: float = 0.05,
+        batch_size: int = 64,
+        num_workers: int = 0,
+    ) -> None:
+        super().__init__()
+        require_at_least(
+            1, size=size, objects=objects, attributes=attributes, relations=relations, batch_size=batch_size
+        )
+        require(max(objects, attributes) < MAX_LABELS, f"objects and attributes must be below {MAX_LABELS}")
+        require(relations < MAX_RELATIONS, f"relations must be below {MAX_RELATIONS}")
+        require_share(validation_share=validation_share)
+        self.root = Path(root) if root else data_dir() / "visual_genome"
+        self.detector, self.size, self.validation_share = detector, size, validation_share
+        self.limits = {"objects": objects, "attributes": attributes, "relations": relations}
+        self.batch_size, self.num_workers = batch_size, num_workers
+
+    def _read(self, name: str, use: Callable[[dict[str, Any]], None]) -> None:
+        """Call `use` with each image's entry."""
+        path = next((p for p in (self.root / name, self.root / f"{name}.zip") if p.exists()), None)
+        if path is None:
+            raise VidcapError(f"{self.root}: has no {name}; put Visual Genome's files and images there")
+        try:
+            for entry in parse_json(read_text(path), path):
+                use(entry)
+        except (KeyError, TypeError, AttributeError) as error:
+            raise VidcapError(f"{path}: not in Visual Genome's format ({error!r})") from error
+
+    def _scenes(self) -> list[Scene]:
+        images = {path.stem: path for path in self.root.rglob("*.jpg")}
+        scenes: dict[int, Scene] = {}
+
+        def add_image(entry: dict[str, Any]) -> None:
+            if str(entry["image_id"]) in images:
+                scenes[entry["image_id"]] = Scene(images[str(entry["image_id"])], (entry["width"], entry["height"]))
+
+        def add_relations(entry: dict[str, Any]) -> None:
+            if scene := scenes.get(entry["image_id"]):
+                for each in entry["relationships"]:
+                    predicate = each["predicate"].strip().lower()
+                    scene.relations.append((scene.add(each["subject"]), predicate, scene.add(each["object"])))
+
+        def add_attributes(entry: dict[str, Any]) -> None:
+            if scene := scenes.get(entry["image_id"]):
+                for each in entry["attributes"]:
+                    scene.attributes[scene.add(each)] = [text.strip().lower() for text in each.get("attributes", [])]
+
+        self._read("image_data.json", add_image)
+        self._read("relationships.json", add_relations)
+        self._read("attributes.json", add_attributes)
+        require(len(scenes) > 1, f"{self.root}: holds {len(scenes)} of the images that image_data.json lists")
+        return sorted((scene for scene in scenes.values() if scene.objects), key=lambda s: digest(s.image.name))
+
+    def setup(self, stage: str) -> None:
+        scenes = self._scenes()
+        recipe = {
+            "type": "regions",
+            "model": self.detector,
+            "weights": weights_digest(self.detector),
+            "size": self.size,
+        }
+        self.store = Store.in_cache(recipe)
+        self.stores = {"regions": self.store}
+        digests = digest_files(scene.image for scene in scenes)
+        for scene, key in zip(scenes, keys_of(digests[s.image] for s in scenes)[:, 0].tolist(), strict=True):
+            scene.key = key
+        assert self.trainer
+        self._detect(scenes[self.trainer.global_rank :: self.trainer.world_size], self.trainer.strategy.root_device)
+        self.trainer.strategy.barrier()
+        self.store.refresh()
+        self.region_size = (self.store.shape or (0,))[-1] - len(COLOURS) - 4
+        held_out = max(1, round(self.validation_share * len(scenes)))
+        self.validation, self.training = scenes[:held_out], scenes[held_out:]
+        seen: dict[str, Iterable[str]] = {
+            "objects": (name for scene in self.training for name, _ in scene.objects.values()),
+            "attributes": (name for scene in self.training for names in scene.attributes.values() for name in names),
+            "relations": (name for scene in self.training for _, name, _ in scene.relations),
+        }
+        self.names = {kind: [n for n, _ in Counter(seen[kind]).most_common(most)] for kind, most in self.limits.items()}
+
+    @torch.no_grad()
+    def _detect(self, scenes: list[Scene], device: torch.device) -> None:
+        missing = [scene for scene in scenes if not self.store.has(np.array(scene.key))]
+        if not missing:
+            return
+        detector, framing = Detector(self.detector).to(device).eval(), Framing(1, self.size, keep_aspect=True)
+        with self.store:
+            for scene in tqdm(missing, desc="Detecting objects", unit="image", mininterval=2):
+                try:
+                    with Image.open(scene.image) as image:
+                        pixels = framing.resize(np.array(image.convert("RGB"))[None])
+                except OSError as error:
+                    raise VidcapError(f"{scene.image}: not an image, or damaged; delete it to go on") from error
+                self.store.add(np.array([scene.key]), torch.cat(detector(pixels.to(device))[:3], -1), scene.image)
+
+    def train_dataloader(self) -> DataLoader:
+        examples = _Examples(self.training, self.store, self.names)
+        return DataLoader(examples, self.batch_size, shuffle=True, num_workers=self.num_workers)
+
+    def val_dataloader(self) -> DataLoader:
+        return DataLoader(_Examples(self.validation, self.store, self.names), self.batch_size)
+
+
+class _Examples(Dataset):
+    """Each annotated object is represented by the detector's region that overlaps it most."""
+
+    def __init__(self, scenes: list[Scene], store: Store, names: dict[str, list[str]]) -> None:
+        self.scenes, self.store = scenes, store
+        self.ids = {kind: {name: index for index, name in enumerate(each)} for kind, each in names.items()}
+
+    def __len__(self) -> int:
+        return len(self.scenes)
+
+    def __getitem__(self, index: int) -> dict[str, Tensor]:
+        scene = self.scenes[index]
+        regions = self.store.read(np.array([scene.key]))[0].float()
+        overlap, query = box_iou(torch.tensor([box for _, box in scene.objects.values()]), regions[:, -4:]).max(1)
+        matched = [(key, q) for key, q, o in zip(scene.objects, query, overlap, strict=True) if o >= MIN_OVERLAP][
+            :SLOTS
+        ]
+        slots = {key: slot for slot, (key, _) in enumerate(matched)}
+        rows = regions.new_zeros(SLOTS, regions.shape[1])
+        objects, attributes, relations = (torch.full(shape, UNKNOWN) for shape in ((SLOTS,), (SLOTS,), (SLOTS, SLOTS)))
+        relations[: len(slots), : len(slots)] = 0
+        for slot, (key, best) in enumerate(matched):
+            rows[slot], objects[slot] = regions[best], self.ids["objects"].get(scene.objects[key][0], UNKNOWN)
+            known = (self.ids["attributes"][a] for a in scene.attributes.get(key, []) if a in self.ids["attributes"])
+            attributes[slot] = next(known, UNKNOWN)
+        for subject, name, other in scene.relations:
+            if subject in slots and other in slots:
+                relations[slots[subject], slots[other]] = self.ids["relations"].get(name, UNKNOWN - 1) + 1
+        features, colours, boxes = rows.tensor_split([-len(COLOURS) - 4, -4], 1)
+        labels = {"object": objects, "attribute": attributes, "relation": relations.fill_diagonal_(UNKNOWN)}
+        return {"regions": features, "colours": colours, "boxes": boxes, **labels}

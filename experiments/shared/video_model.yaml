@@ -1,0 +1,6 @@
+# A video model in the place of ECO's 3D branch. Its classifier also gives the action distribution.
+data:
+  init_args:
+    features:
+      motion: {type: video, model: MCG-NJU/videomae-base-finetuned-kinetics}
+      actions: {type: actions, of: motion}

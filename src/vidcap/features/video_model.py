@@ -1,0 +1,73 @@
+"""One feature for a whole clip, from an action classifier."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from vidcap.errors import require, require_at_least
+from vidcap.features.backbones import Backbone
+from vidcap.features.pretrained import Normalize, loading
+from vidcap.video.views import Framing
+
+TORCHVISION = "torchvision/"
+
+
+class VideoBackbone(Backbone):
+    """The input of a Kinetics-400 model's last layer.
+
+    Args:
+        model: A transformers video classifier by hub name or folder, or `torchvision/<name>`.
+        size: Frames are squeezed to a square of this side.
+        frames: As many as the model was trained on. They are spread over the whole clip.
+        state_dict: For a torchvision model, a file of weights to use in place of its download.
+    """
+
+    def __init__(
+        self,
+        model: str = "MCG-NJU/videomae-base-finetuned-kinetics",
+        size: int = 224,
+        frames: int = 16,
+        state_dict: str | None = None,
+    ) -> None:
+        super().__init__()
+        require_at_least(1, size=size, frames=frames)
+        require(not state_dict or model.startswith(TORCHVISION), "`state_dict` is for torchvision's video models")
+        self.model, self.size, self.frames, self.weights_file = model, size, frames, state_dict
+
+    def framing(self, frames: int) -> Framing:
+        return Framing(self.frames, self.size)
+
+    def load(self) -> None:
+        with loading(self.model):
+            network = self._torchvision() if self.model.startswith(TORCHVISION) else self._transformers()
+        name, classifier = list(network.named_modules())[-1]
+        require(isinstance(classifier, nn.Linear), f"{self.model} does not end in a linear classifier")
+        network.set_submodule(name, nn.Identity())
+        self.network, self.classifier = network, classifier
+
+    def _torchvision(self) -> nn.Module:
+        from torchvision import models
+
+        name = self.model.removeprefix(TORCHVISION)
+        weights: Any = models.get_model_weights(name)["DEFAULT"]
+        network = models.get_model(name, weights=None if self.weights_file else weights)
+        if self.weights_file:
+            network.load_state_dict(torch.load(self.weights_file, map_location="cpu", weights_only=True))
+        self.normalize = Normalize(weights.transforms().mean, weights.transforms().std)
+        return network
+
+    def _transformers(self) -> nn.Module:
+        from transformers import AutoModelForVideoClassification
+
+        network = AutoModelForVideoClassification.from_pretrained(self.model, dtype=torch.float32)
+        native = network.config.num_frames, network.config.image_size
+        require(native == (self.frames, self.size), f"{self.model} needs `frames: {native[0]}` and `size: {native[1]}`")
+        self.normalize = Normalize.of(self.model)
+        return network
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        clip = self.normalize(pixels)[None]
+        if self.model.startswith(TORCHVISION):
+            return self.network(clip.transpose(1, 2))
+        return self.network(pixel_values=clip).logits

@@ -1,0 +1,77 @@
+"""Training the attribute and relation classifiers that label scene graphs."""
+
+from typing import Any, cast
+
+import pytorch_lightning as pl
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from vidcap.checkpoint_files import FORMAT
+from vidcap.errors import require_at_least
+from vidcap.features.graph_labels import GraphClassifiers
+
+KINDS = ("object", "attribute", "relation")
+NO_RELATION_WEIGHT = 0.1  # most pairs have no annotation, whether or not they are related
+UNKNOWN = -100
+
+
+class SceneGraphClassifiers(pl.LightningModule):
+    """Classifies a frozen detector's regions. The best checkpoint is that of the highest mean accuracy.
+
+    Args:
+        width: Of the hidden layers.
+        learning_rate: Of Adam.
+    """
+
+    def __init__(self, width: int = 512, learning_rate: float = 5e-4) -> None:
+        super().__init__()
+        require_at_least(1, width=width)
+        self.width, self.learning_rate = width, learning_rate
+        self.figures: dict[str, float] = {}
+
+    def setup(self, stage: str) -> None:
+        data = cast(Any, self.trainer).datamodule
+        self.detector = data.detector
+        self.sizes = {"region_size": data.region_size, "width": self.width, "names": data.names}
+        self.classifiers = GraphClassifiers(**self.sizes)
+
+    def configure_optimizers(self) -> torch.optim.Optimizer:
+        return torch.optim.Adam(self.parameters(), self.learning_rate)
+
+    def _logits_and_targets(self, batch: dict[str, Tensor]) -> list[tuple[Tensor, Tensor]]:
+        logits = self.classifiers(batch["regions"], batch["colours"], batch["boxes"])
+        return [(z.flatten(0, -2).float(), batch[kind].flatten()) for kind, z in zip(KINDS, logits, strict=True)]
+
+    def training_step(self, batch: dict[str, Tensor], batch_idx: int) -> Tensor:
+        losses = {}
+        for kind, (logits, targets) in zip(KINDS, self._logits_and_targets(batch), strict=True):
+            weights = (targets != UNKNOWN) * torch.where((targets == 0) & (kind == "relation"), NO_RELATION_WEIGHT, 1.0)
+            total = (F.cross_entropy(logits, targets, reduction="none") * weights).sum()
+            losses[f"train/{kind}"] = total / weights.sum().clamp(min=1)
+        self.log_dict(losses)
+        return torch.stack(list(losses.values())).sum()
+
+    def on_validation_epoch_start(self) -> None:
+        self.counts: dict[str, Tensor] = {}  # by kind: (right, all) for each class
+
+    def validation_step(self, batch: dict[str, Tensor], batch_idx: int) -> None:
+        for kind, (logits, targets) in zip(KINDS, self._logits_and_targets(batch), strict=True):
+            annotated = targets >= (kind == "relation")
+            right = logits.argmax(-1) == targets
+            counts = torch.stack(
+                [targets[m].bincount(minlength=logits.shape[1]) for m in (annotated & right, annotated)]
+            )
+            self.counts[kind] = counts + self.counts.get(kind, 0)
+
+    def on_validation_epoch_end(self) -> None:
+        for kind, counts in self.counts.items():
+            right, seen = self.trainer.strategy.reduce(counts, reduce_op="sum")
+            self.figures[f"{kind}_accuracy"] = float(right.sum() / seen.sum().clamp(min=1))
+            self.figures[f"{kind}_commonest"] = float(seen.max() / seen.sum().clamp(min=1))
+        mean = sum(self.figures[f"{kind}_accuracy"] for kind in KINDS) / len(KINDS)
+        self.log_dict({f"val/{name}": value for name, value in (self.figures | {"accuracy": mean}).items()})
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        entry = {"format": FORMAT, "detector": self.detector, "classifiers": self.sizes, "figures": self.figures}
+        checkpoint["vidcap"] = entry

@@ -1,0 +1,106 @@
+"""APML's semantic encoder: predicted attribute words, joined to a distribution over actions."""
+
+import math
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+from torchmetrics.functional.classification import multilabel_average_precision
+
+from vidcap.batch import Batch, Clips, DataInfo
+from vidcap.errors import require_at_least
+from vidcap.models.encoder import Encoder, GlobalEncoder, sources_of
+from vidcap.text.stop_words import STOP_WORDS
+from vidcap.text.tokenizer import tokenize
+from vidcap.text.vocabulary import SPECIAL_WORDS
+
+BATCH = 128
+LEAST_STEPS = 100
+
+
+class SemanticEncoder(Encoder):
+    """The predictor is fitted before training and then frozen.
+
+    A predictor is surer of the clips it was fitted on, and a decoder would learn to trust it too much. So there
+    is one for each fold of the training clips, fitted on the other folds. A training clip gets the one that
+    never saw it; any other clip gets their mean.
+
+    Args:
+        attributes: How many of the commonest content words to predict (Q).
+        hidden: Width of the predictor's hidden layer.
+        folds: 1 fits a single predictor on all training clips, as the paper does.
+        epochs: Of fitting.
+    """
+
+    def __init__(
+        self, data: DataInfo, attributes: int = 300, hidden: int = 512, folds: int = 5, epochs: int = 30
+    ) -> None:
+        super().__init__()
+        require_at_least(1, attributes=attributes, hidden=hidden, folds=folds, epochs=epochs)
+        self.words = [word for word in data.words[len(SPECIAL_WORDS) :] if word not in STOP_WORDS][:attributes]
+        self.language, self.attributes, self.epochs = data.language, attributes, epochs
+        self.frames, self.actions = GlobalEncoder(data), sources_of(data, "actions")
+        self.predictors = nn.ModuleList(
+            nn.Sequential(nn.Linear(self.frames.size, hidden), nn.ReLU(), nn.Linear(hidden, attributes))
+            for _ in range(folds)
+        ).requires_grad_(False)
+        self.size = attributes + sum(data.sizes[name] for name in self.actions)
+
+    def _folds(self, ids: Sequence[str], device: torch.device) -> Tensor:
+        return torch.tensor([zlib.crc32(clip.encode()) % len(self.predictors) for clip in ids], device=device)
+
+    def _predict(self, pooled: Tensor, training_ids: Sequence[str] | None) -> Tensor:
+        each = torch.stack([predictor(pooled) for predictor in self.predictors]).sigmoid()
+        if training_ids is None:
+            return each.mean(0)
+        return each[self._folds(training_ids, pooled.device), torch.arange(len(pooled), device=pooled.device)]
+
+    def forward(self, clips: Clips) -> Tensor:
+        attributes = self._predict(self.frames(clips).mean(2, keepdim=True), clips.ids if clips.labelled else None)
+        return torch.cat([attributes.float(), *(clips.features[name].float() for name in self.actions)], -1)
+
+    def _examples(self, batches: Iterator[Batch]) -> tuple[list[str], Tensor, Tensor]:
+        ids, pooled, labels = [], [], []
+        for batch in batches:
+            ids += batch.clips.ids
+            pooled.append(self.frames(batch.clips)[:, 0].mean(1))
+            for captions in batch.references:
+                seen = {word for caption in captions for word in tokenize(caption, self.language)}
+                labels.append([word in seen for word in self.words] + [False] * (self.attributes - len(self.words)))
+        device = next(self.parameters()).device
+        return ids, torch.cat(pooled).to(device), torch.tensor(labels, device=device).float()
+
+    def _fit(self, predictor: nn.Sequential, pooled: Tensor, labels: Tensor) -> None:
+        predictor[-1].bias.copy_(labels.mean(0).logit(1e-3))  # type: ignore[operator]
+        optimizer = torch.optim.AdamW(predictor.requires_grad_().parameters(), 1e-3, weight_decay=0.1)
+        with torch.enable_grad():
+            for _ in range(max(LEAST_STEPS, math.ceil(self.epochs * len(pooled) / BATCH))):
+                chosen = torch.randint(len(pooled), (BATCH,), device=pooled.device)
+                F.binary_cross_entropy_with_logits(predictor(F.dropout(pooled[chosen])), labels[chosen]).backward()
+                optimizer.step()
+                optimizer.zero_grad()
+        predictor.requires_grad_(False)
+
+    @torch.no_grad()
+    def prepare(self, batches: Callable[[str], Iterator[Batch]]) -> dict[str, float]:
+        ids, pooled, labels = self._examples(batches("train"))
+        folds = self._folds(ids, pooled.device)
+        for fold, predictor in enumerate(self.predictors):
+            others = folds != fold if (folds != fold).any() else folds == fold
+            assert isinstance(predictor, nn.Sequential)
+            self._fit(predictor, pooled[others], labels[others])
+        _, unseen, unseen_labels = self._examples(batches("val"))
+        return {
+            "attribute_mAP": _mean_average_precision(self._predict(unseen, None), unseen_labels),
+            "attribute_mAP_train": _mean_average_precision(self._predict(pooled, ids), labels),
+        }
+
+
+def _mean_average_precision(probabilities: Tensor, labels: Tensor) -> float:
+    """Over the attributes that occur."""
+    occurs = labels.any(0)
+    if occurs.sum() < 2:
+        return math.nan
+    return float(multilabel_average_precision(probabilities[:, occurs], labels[:, occurs].long(), int(occurs.sum())))

@@ -1,0 +1,36 @@
+"""Scene graphs, and how they lie in a feature store. O is the number of objects a frame."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import torch
+from torch import Tensor
+
+MAX_LABELS = 512  # of objects, and of attributes
+MAX_RELATIONS = 64
+
+
+@dataclass
+class SceneGraphs:
+    """Labels count from 1. Object 0 is an empty slot, and relation 0 is no edge."""
+
+    regions: Tensor  # (..., O, R)
+    boxes: Tensor  # (..., O, 4) left, top, right, bottom, from 0 to 1
+    labels: Tensor  # (..., O)
+    attributes: Tensor  # (..., O)
+    relations: Tensor  # (..., O, O) from subject to object
+
+    def pack(self) -> Tensor:
+        """One vector a frame. fp16 holds whole numbers up to 2,048 exactly."""
+        parts = self.regions, self.boxes, self.labels[..., None], self.attributes[..., None], self.relations
+        return torch.cat([part.float() for part in parts], -1).flatten(-2)
+
+    @classmethod
+    def unpack(cls, packed: Tensor, objects: int) -> Self:
+        sizes = [cls.region_size(packed.shape[-1], objects), 4, 1, 1, objects]
+        regions, boxes, labels, attributes, relations = packed.unflatten(-1, (objects, -1)).split(sizes, -1)
+        return cls(regions, boxes, labels[..., 0].long(), attributes[..., 0].long(), relations.long())
+
+    @staticmethod
+    def region_size(packed_size: int, objects: int) -> int:
+        return packed_size // objects - 6 - objects
