@@ -1,15 +1,16 @@
 """What all data sets share: from a list of clips to features and loaders."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any, ClassVar, cast
 
+import numpy as np
 import pytorch_lightning as pl
 import torch
 from torch.utils.data import DataLoader, Dataset, DistributedSampler, Sampler
 
-from vidcap.batch import Batch, DataInfo, Learner, Needs
+from vidcap.batch import Batch, Clips, DataInfo, Learner, Needs
 from vidcap.clip import Clip
 from vidcap.data_modules import selection
 from vidcap.data_modules.batches import CaptionPacker, Onward, PlainBatches, TrainingBatches, shown
@@ -264,6 +265,15 @@ class CaptionDataModule(pl.LightningDataModule):
     def plain_batches(self, split: str) -> Iterator[Batch]:
         batches = PlainBatches(self.corpus.splits[split], self.eval_batch_size, self._packer)
         return (batches[number] for number in range(len(batches)))
+
+    def augmented_clips(self, ids: Collection[str], views: int, device: torch.device) -> Iterator[Clips]:
+        """Any clips with augmented views, which held-out ones have for analysis only."""
+        listed = self.read_clips()
+        clips = [clip for clip in listed if clip.id in ids]
+        features = FeatureSet(self.features, self.frames, clips, [views] * len(clips), self.root, self.rows(listed))
+        split = Corpus([(str(self.root), features)], 0, Worker(device), None).splits[clips[0].split]
+        for indices in np.array_split(np.arange(len(split)), -(-len(split) // self.eval_batch_size)):
+            yield split.read(indices, np.tile(np.arange(1, views + 1), (len(indices), 1)))
 
     @property
     def epoch_length(self) -> int:

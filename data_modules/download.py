@@ -10,10 +10,10 @@ import urllib.request
 import zipfile
 from pathlib import Path, PurePosixPath
 
-from filelock import FileLock
 from tqdm import tqdm
 
 from vidcap.errors import VidcapError, require
+from vidcap.files import locked
 
 
 def writable(folder: Path) -> bool:
@@ -25,8 +25,7 @@ def download(url: str, folder: Path, md5: str | None = None) -> Path:
     path = folder / url.rsplit("/", 1)[-1]
     part = path.with_name(path.name + ".part")
     try:
-        folder.mkdir(parents=True, exist_ok=True)
-        with FileLock(folder / ".lock"):
+        with locked(folder / ".lock", f"another run to finish downloading to {folder}"):
             if path.exists():
                 return path
             _fetch(url, part)
@@ -72,8 +71,7 @@ def unpack(archive: Path, folder: Path) -> None:
     """Unpack a tar or zip archive as `folder/<archive's stem>`, unless that is there."""
     target, staging = folder / archive.stem, folder / f".{archive.stem}.unpacking"
     try:
-        folder.mkdir(parents=True, exist_ok=True)
-        with FileLock(folder / ".lock"):
+        with locked(folder / ".lock", f"another run to finish downloading to {folder}"):
             if target.exists() and any(target.iterdir()):
                 return
             _extract(archive, staging)

@@ -7,4 +7,4 @@ model:
     masking:
       type: hard
       frames: 2
-      model: sentence-transformers/all-MiniLM-L6-v2  # a small BERT, for a quick download
+    sentence_model: sentence-transformers/all-MiniLM-L6-v2  # a small BERT, for a quick download

@@ -8,4 +8,4 @@ model:
     masking:
       type: hard
       frames: 2  # a quarter, as in the paper
-      model: sentence-transformers/all-MiniLM-L6-v2  # an eighth of BERT's work
+    sentence_model: sentence-transformers/all-MiniLM-L6-v2  # an eighth of BERT's work

@@ -71,7 +71,7 @@ def test_msvd_downloads_resumes_and_runs_on_a_partial_set(read_only, vidcap, own
             f"data.md5='{hashlib.md5(archive).hexdigest()}'",
             *QUICK,
         ]
-        arguments += ["data.views=1", f"model.masking.model={SMALL_BERT}"]
+        arguments += ["data.views=1", f"model.sentence_model={SMALL_BERT}"]
         assert "repeat the command" in vidcap(*arguments, fails=True)
         assert "1,198 of 1,200 train clips are missing" in vidcap(*arguments, fails=True)
         assert "2 of 100" in vidcap(*arguments, "data.max_missing=1", "run_dir=partial")

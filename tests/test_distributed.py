@@ -6,16 +6,15 @@ from pathlib import Path
 import pytest
 import torch
 
-from tests.helpers import SMALL_BERT, TINY, TINY_SEMI, command, in_subprocess, load, same_weights, weights
+from tests.helpers import TINY, TINY_SEMI, command, in_subprocess, load, same_weights, weights
 from vidcap.features.store import Store
 
 TWO = ["trainer.accelerator=cpu", "trainer.devices=2", "trainer.strategy=ddp"]
 SEMI = ("SCSSL", "PseudoLabel", "PiModel", "MeanTeacher", "UDA")
 TRANSFORMER = "{type: transformer, layers: 1, heads: 2}"
-SOFT = f"model.masking={{type: soft, model: {SMALL_BERT}}}"
 METHODS = {
     "Supervised": ["supervised_demo", *TINY, f"model.decoders=[lstm, {TRANSFORMER}]", "model.masking=random"],
-    "APML": ["apml_demo", *TINY, f"model.decoders=[gru, {TRANSFORMER}]", SOFT],
+    "APML": ["apml_demo", *TINY, f"model.decoders=[gru, {TRANSFORMER}]", "model.masking=soft"],
     **{name: ["sc_ssl_demo", *TINY_SEMI, f"model.class_path=vidcap.methods.{name}"] for name in SEMI},
 }
 

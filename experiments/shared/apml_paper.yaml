@@ -6,7 +6,8 @@ model:
     width: 512
     dropout: 0.3
     decoders: [gru, gru]
-    masking: {type: hard, frames: 4, weight: 1.0, model: google-bert/bert-base-uncased}
+    masking: {type: hard, frames: 4, weight: 1.0}
+    sentence_model: google-bert/bert-base-uncased
     learning_rate: 2e-4  # ours
     schedule: cosine  # ours
     beam_size: 5  # ours

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import logging
 import os
 import uuid
 from collections import defaultdict
@@ -9,6 +10,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+
+from filelock import FileLock, Timeout
 
 from vidcap.errors import VidcapError
 from vidcap.paths import cache_dir
@@ -31,6 +34,24 @@ def replacing(path: Path) -> Iterator[Path]:
             temporary.unlink(missing_ok=True)
     except OSError as error:
         raise VidcapError(f"{path}: cannot write: {error.strerror or error}") from error
+
+
+@contextmanager
+def locked(path: Path, waiting_for: str) -> Iterator[None]:
+    lock = FileLock(path)
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            lock.acquire(timeout=0)
+        except Timeout:
+            logging.getLogger(__name__).info("Waiting for %s", waiting_for)
+            lock.acquire()
+    except OSError as error:
+        raise VidcapError(f"{path}: cannot write: {error.strerror}") from error
+    try:
+        yield
+    finally:
+        lock.release()
 
 
 def write_text(path: Path, text: str) -> None:

@@ -35,7 +35,9 @@ class VideoCaptioner:
         for other in saved[1:]:
             other.check_ensemble(saved[0].data)
         self._models = [(each.captioner().to(self.device), each.decoders) for each in saved]
-        self._search = Search(**saved[0].entry["search"] | ({} if beam_size is None else {"beam_size": beam_size}))
+        self._search = Search.from_state(
+            saved[0].entry["search"] | ({} if beam_size is None else {"beam_size": beam_size})
+        )
         self._sources: dict[str, Source] = {}
         for each in saved:
             for name, recipe in each.data.recipes.items():

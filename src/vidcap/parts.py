@@ -81,14 +81,14 @@ class Family(Generic[T]):
         require(isinstance(name, str), f"{self.what} {spec} needs a `type`, such as {next(iter(self.built_in))}")
         return {
             "type": name,
-            **check_options(self._class(name), options, f"{self.what} {name}", self.supplied),
+            **check_options(self.class_of(name), options, f"{self.what} {name}", self.supplied),
         }
 
     def build(self, spec: Spec, **supplied: Any) -> T:
         options = self.complete(spec)
-        return self._class(options.pop("type"))(**supplied, **options)
+        return self.class_of(options.pop("type"))(**supplied, **options)
 
-    def _class(self, name: str) -> type[T]:
+    def class_of(self, name: str) -> type[T]:
         if name in self.built_in:
             return self.built_in[name]
         if "." not in name:

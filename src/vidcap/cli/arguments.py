@@ -1,10 +1,11 @@
 """The commands and their arguments."""
 
 import argparse
+import os
 from collections.abc import Callable
 
 import vidcap
-from vidcap.cli import captions, training
+from vidcap.cli import captions, studies, training
 
 LIGHTNING_COMMANDS = {
     "fit": "train (LightningCLI: --config FILE)",
@@ -59,4 +60,23 @@ def build_parser() -> argparse.ArgumentParser:
     add_scoring(score, required=True)
     score.add_argument("--partial", action="store_true", help="score the clips that both files have")
     score.add_argument("--json", action="store_true")
+
+    study = add("study", studies.study, "run arms x seeds, then write a table and a report; skips finished runs")
+    add_file(study)
+    study.add_argument("--dry-run", action="store_true", help="list the runs and do nothing")
+    study.add_argument("--no-test", action="store_true", help="compare on validation, as when tuning")
+    study.add_argument("--jobs", type=int, help="local runs at once (one for each GPU)")
+    study.add_argument("--submitit", choices=("slurm", "local"), help="submit the runs through submitit")
+    study.add_argument("--slurm", action="append", default=[], metavar="key=value", help="such as slurm_partition=gpu")
+
+    compare = add("compare", studies.compare, "compare runs or predictions with the first of them")
+    compare.add_argument("systems", nargs="+", metavar="RUN|PREDICTIONS", help="a folder of runs counts as its seeds")
+    add_scoring(compare, required=False)
+    compare.add_argument("--partial", action="store_true", help="compare on the clips that all have")
+    compare.add_argument("--output", metavar="FOLDER", help="for the tables and the report")
+
+    dashboard = add("dashboard", studies.dashboard, "save the W&B workspace that compares runs")
+    dashboard.add_argument("--entity", default=os.environ.get("WANDB_ENTITY"))
+    dashboard.add_argument("--project", default=os.environ.get("WANDB_PROJECT", "vidcap"))
+    dashboard.add_argument("--dry-run", action="store_true", help="build it without saving")
     return parser

@@ -1,6 +1,7 @@
 """All the features of a data set: fills the stores, and reads batches from them."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,8 +18,9 @@ from vidcap.features.extraction import Job, extract
 from vidcap.features.importers import FeatureFile
 from vidcap.features.sources import build_source, import_files, make_recipes
 from vidcap.features.store import Keys, Store, keys_of
-from vidcap.files import digest_files
+from vidcap.files import digest, digest_files, locked
 from vidcap.parts import Spec
+from vidcap.paths import cache_dir
 
 
 @dataclass(frozen=True)
@@ -49,7 +51,7 @@ class FeatureSet:
         self.keys: dict[str, Keys] = {}  # by source: (clips, 1 + most views)
         self.stores: dict[str, Store] = {}
         self._files = {name: [root / file for file in import_files(spec)] for name, spec in specs.items()}
-        self._rows = rows
+        self._root, self._rows = root, rows
         self._most = int(self.views.max(initial=0))
         self._video_names: list[str] = []
         for name, recipe in self.recipes.items():
@@ -95,10 +97,12 @@ class FeatureSet:
         """Import or compute what the stores lack. Clips that cannot be read end up in `problems`."""
         derived = [name for name, recipe in self.recipes.items() if "parent" in recipe and not self._files[name]]
         computed = [name for name in self.recipes if name not in derived and not self._files[name]]
-        if worker.rank == 0:
-            for name in filter(self._files.get, self.recipes):
-                self._import(name)
-        causes = self._extract(computed, worker, lighter)
+        causes = {}
+        if any(self._lacking(name).any() for name in self.recipes):
+            with self._turn(worker):
+                for name in filter(self._files.get, self.recipes) if worker.rank == 0 else ():
+                    self._import(name)
+                causes = self._extract(computed, worker, lighter)
         self._meet(worker)
         for name in computed:
             for index in np.flatnonzero(self._lacking(name).any(1)).tolist():
@@ -107,6 +111,19 @@ class FeatureSet:
             for name in derived:
                 self._derive(name, worker.device)
         self._meet(worker)
+
+    @contextmanager
+    def _turn(self, worker: Worker) -> Iterator[None]:
+        """Wait for any other run that is filling in the same data set, rather than repeat its work."""
+        if worker.count > 1:  # processes that wait for each other must not also wait for another run's
+            yield
+            return
+        with locked(
+            cache_dir() / "locks" / digest(str(self._root)), f"another run to finish the features of {self._root}"
+        ):
+            for store in self.stores.values():
+                store.refresh()
+            yield
 
     def _meet(self, worker: Worker) -> None:
         if worker.count > 1:

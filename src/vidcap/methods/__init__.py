@@ -7,6 +7,7 @@ from vidcap.methods.pi_model import PiModel
 from vidcap.methods.pseudo_label import PseudoLabel
 from vidcap.methods.sc_ssl import SCSSL
 from vidcap.methods.scene_graph import SceneGraphClassifiers
+from vidcap.methods.scst import SCST
 from vidcap.methods.semi_supervised import LabelledOnly, SemiSupervised
 from vidcap.methods.supervised import Supervised
 from vidcap.methods.uda import UDA
@@ -14,6 +15,7 @@ from vidcap.methods.uda import UDA
 __all__ = [
     "APML",
     "SCSSL",
+    "SCST",
     "UDA",
     "CaptionModule",
     "LabelledOnly",

@@ -15,11 +15,12 @@ from vidcap.batch import Batch, Captions, Clips, DataInfo, DataSource, Needs
 from vidcap.checkpoint_files import FORMAT, find_checkpoint, read_checkpoint
 from vidcap.errors import check_format, require, require_at_least, require_share
 from vidcap.methods.averaging import frozen_copy, update_average
-from vidcap.methods.captioning import Search
+from vidcap.methods.captioning import Search, reward_words
 from vidcap.methods.checkpoint import ENSEMBLE, Saved
 from vidcap.methods.evaluation import Evaluation, Outcome
 from vidcap.methods.finite import FiniteWatch
 from vidcap.metrics import METRICS
+from vidcap.metrics.cider import Frequencies
 from vidcap.models.captioner import Captioner, architecture
 from vidcap.models.decoder import Memory
 from vidcap.models.encoder import join
@@ -39,6 +40,7 @@ class CaptionModule(pl.LightningModule):
         encoders: Any of `global`, `semantic` and `local`, or class paths. By default, `global`.
         decoders: Any of `gru`, `lstm` and `transformer`, or class paths. By default, one GRU.
         masking: Frame masking in training: `hard`, `soft` or `random`.
+        sentence_model: The frozen BERT that embeds captions for `hard` and `soft` masking.
         learning_rate: Of Adam.
         schedule: `cosine` lowers the learning rate to zero over the run.
         weight_decay: Decoupled, as in AdamW.
@@ -46,6 +48,7 @@ class CaptionModule(pl.LightningModule):
         average_decay: Above 0, validate and test a moving average of the weights with this decay a step.
         beam_size: 1 is greedy search.
         length_penalty: Beam search ranks captions by log-probability / length to this power.
+        consensus: Above 0, once training is over, choose the caption that agrees best with this many samples.
         report: Whose scores are the run's: the decoder that is best on validation, or the ensemble.
         ensemble_with: Other runs, whose decoders join the ensemble once training is over.
         init_from: A run or checkpoint to start from. Its vocabulary is extended with the new data's words.
@@ -58,6 +61,7 @@ class CaptionModule(pl.LightningModule):
         encoders: list[Spec] | None = None,
         decoders: list[Spec] | None = None,
         masking: Spec | None = None,
+        sentence_model: str = "google-bert/bert-base-uncased",
         learning_rate: float = 5e-4,
         schedule: Literal["constant", "cosine"] = "constant",
         weight_decay: float = 0.0,
@@ -65,6 +69,7 @@ class CaptionModule(pl.LightningModule):
         average_decay: float = 0.0,
         beam_size: int = 5,
         length_penalty: float = 1.0,
+        consensus: int = 0,
         report: Literal["best_decoder", "ensemble"] = "best_decoder",
         ensemble_with: list[str] | None = None,
         init_from: str | None = None,
@@ -76,9 +81,10 @@ class CaptionModule(pl.LightningModule):
         require_share(dropout=dropout, label_smoothing=label_smoothing, average_decay=average_decay)
         self.architecture = architecture(width, encoders or ["global"], decoders or ["gru"])
         self.masking = None if masking is None else MASKINGS.complete(masking)
+        self.sentence_model = sentence_model
         self.dropout, self.label_smoothing, self.average_decay = dropout, label_smoothing, average_decay
         self.learning_rate, self.schedule, self.weight_decay = learning_rate, schedule, weight_decay
-        self.search, self.report = Search(beam_size, length_penalty), report
+        self.search, self.report = Search(beam_size, length_penalty, consensus), report
         self.ensemble_with, self.init_from = ensemble_with or [], init_from
         self.seed = torch.initial_seed() % (1 << 32)
         self.batches_done = 0
@@ -98,7 +104,8 @@ class CaptionModule(pl.LightningModule):
     @property
     def needs(self) -> Needs:
         """What its batches must hold."""
-        return Needs(sentence_model=self.masking.get("model") if self.masking else None)
+        reads_captions = self.masking and MASKINGS.class_of(self.masking["type"]).reads_captions
+        return Needs(sentence_model=self.sentence_model if reads_captions else None)
 
     def build(self, data: DataInfo) -> None:
         """Create the layers, now that the vocabulary and features are known."""
@@ -159,6 +166,9 @@ class CaptionModule(pl.LightningModule):
 
     def setup(self, stage: str) -> None:
         self.data_info = self.data.describe()
+        if self.search.consensus:
+            words = reward_words(self.data.training_references(), self.data_info.language)
+            self.search.frequencies = Frequencies.count(words)
         if self._built:
             Saved(self._snapshot(), "the model").check_data(self.data_info)
         elif stage == "fit":
@@ -172,7 +182,7 @@ class CaptionModule(pl.LightningModule):
         saved.check_data(data)
         self.build(saved.extended(data))
         saved.transfer(self.captioner, self.architecture)
-        if self.masker and saved.entry["masking"] == self.masking:
+        if self.masker and saved.has_masker(self.masking, self.needs.sentence_model):
             self.masker.load_state_dict(saved.weights("masker"))
         self.batches_before = saved.entry["batches_before"] + saved.entry["batches_done"]
 
@@ -227,10 +237,9 @@ class CaptionModule(pl.LightningModule):
         for guest in guests:
             guest.check_data(self.data_info)
             guest.check_ensemble(self.captioner.data)
+        search = self.search if final else replace(self.search, consensus=0)
         members = [(guest.captioner(), guest.decoders) for guest in guests]
-        self.evaluation = Evaluation(
-            self.averaged or self.captioner, members, self.search, metrics, "METEOR" not in metrics
-        )
+        self.evaluation = Evaluation(self.averaged or self.captioner, members, search, metrics, "METEOR" not in metrics)
         self.evaluation.reset(self.device)
         self._mask_shares: list[Tensor] = []
         if self.report == ENSEMBLE and ENSEMBLE in self.evaluation.scores:
@@ -313,7 +322,8 @@ class CaptionModule(pl.LightningModule):
             "data": asdict(self.captioner.data),
             "architecture": self.architecture,
             "masking": self.masking,
-            "search": asdict(self.search),
+            "sentence_model": self.needs.sentence_model,
+            "search": self.search.state(),
             **{key: getattr(self, key) for key in ("chosen", "figures", "batches_done", "batches_before")},
         }
 
@@ -333,7 +343,7 @@ class CaptionModule(pl.LightningModule):
             weights = {
                 f"{part}.{k}": v for part in ("captioner", "averaged") for k, v in saved.captioner_weights.items()
             }
-            if saved.entry["masking"] == self.masking:
+            if saved.has_masker(self.masking, self.needs.sentence_model):
                 weights |= saved.state
             checkpoint["state_dict"] = {k: weights.get(k, v) for k, v in self.state_dict().items()}
 

@@ -12,6 +12,7 @@ from vidcap.checkpoint_files import find_checkpoint, read_checkpoint
 from vidcap.errors import require
 from vidcap.features.sources import check_same_features
 from vidcap.models.captioner import Captioner, architecture
+from vidcap.models.masking import MASKINGS
 
 ENSEMBLE = "ensemble"
 
@@ -50,6 +51,10 @@ class Saved:
             captioner = Captioner(self.data, **self.architecture)
         captioner.load_state_dict(self.captioner_weights)
         return captioner.eval().requires_grad_(False)
+
+    def has_masker(self, masking: dict[str, Any] | None, sentence_model: str | None) -> bool:
+        saved = self.entry["masking"] and MASKINGS.complete(self.entry["masking"])
+        return (saved, self.entry["sentence_model"]) == (masking, sentence_model)
 
     def check_data(self, data: DataInfo) -> None:
         check_same_features(self.data.recipes, data.recipes, self.name, "the data")

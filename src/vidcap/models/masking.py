@@ -1,7 +1,7 @@
 """Frame masking (APML's Eq. 7 to 11): hide from each caption the frames that it is not about."""
 
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import torch
 from torch import Tensor, nn
@@ -12,7 +12,6 @@ from vidcap.errors import require_at_least
 from vidcap.parts import Family
 
 TEMPERATURE = 0.1
-BERT = "google-bert/bert-base-uncased"
 
 Objective = Literal["contrastive", "paper"]
 
@@ -28,6 +27,8 @@ class Mask:
 class Masking(nn.Module):
     """`forward` maps the plain view's (C, N, D) frame descriptions, and captions, to a `Mask`."""
 
+    reads_captions: ClassVar[bool] = True  # whether it needs `captions.embeddings`
+
 
 def _worst(distance: Tensor, count: int) -> Tensor:
     """Mark the `count` farthest frames of each row, but never all."""
@@ -40,6 +41,8 @@ class RandomMasking(Masking):
     Args:
         frames: How many to hide.
     """
+
+    reads_captions = False
 
     def __init__(self, frame_size: int, sentence_size: int, frames: int = 4) -> None:
         super().__init__()
@@ -57,7 +60,6 @@ class SoftMasking(Masking):
         objective: `paper` is Eq. 8, which a constant embedding minimises. `contrastive` puts a caption nearer
             to its own clip's best frames than to other clips'.
         weight: Of that objective (lambda 3).
-        model: The frozen sentence encoder, by hub name or folder.
         width: Of the joint embedding.
     """
 
@@ -67,7 +69,6 @@ class SoftMasking(Masking):
         sentence_size: int,
         objective: Objective = "contrastive",
         weight: float = 1.0,
-        model: str = BERT,
         width: int = 256,
     ) -> None:
         super().__init__()

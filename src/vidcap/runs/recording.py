@@ -46,7 +46,13 @@ class Recording(pl.Callback):
         self._write_captions(trainer, "test")
 
     def on_validation_end(self, trainer: pl.Trainer, module: pl.LightningModule) -> None:
-        if trainer.state.fn != "fit" and trainer.is_global_zero:
+        outcome, chosen = self.model.outcome, self.model.chosen
+        if not trainer.is_global_zero or trainer.sanity_checking or not outcome:
+            return
+        if trainer.state.fn == "fit":
+            entry = {"CIDEr": outcome.scores[chosen]["CIDEr"], "captions": outcome.captions[chosen]}
+            write_json(self.folder.path / "validations" / f"step{trainer.global_step:08}.json", entry)
+        else:
             self._write_scores(trainer, "val")
 
     def on_test_end(self, trainer: pl.Trainer, module: pl.LightningModule) -> None:

@@ -1,0 +1,8 @@
+# Supervised training against APML on generated clips; about five minutes on two cores.
+base: apml_demo
+seeds: [0, 1]
+arms:
+  supervised:
+    set: {model.class_path: vidcap.methods.Supervised, model.decoders: [gru], model.masking: null}
+  apml:
+    systems: [ensemble]

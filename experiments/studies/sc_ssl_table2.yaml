@@ -1,0 +1,14 @@
+# SC-SSL's Table 2: MSR-VTT, with VATEX unlabelled.
+base: sc_ssl_msrvtt
+share_warmup: true
+arms:
+  supervised:
+    set: {model.class_path: vidcap.methods.LabelledOnly}
+  sc_ssl:
+paper:
+  source: >-
+    Table 2 of "Semi-Supervised Learning for Video Captioning"
+  metrics: [BLEU-4, METEOR, ROUGE-L, CIDEr]
+  rows:
+    supervised: [41.9, 29.4, 62.1, 48.9]
+    sc_ssl: [42.7, 30.0, 63.2, 49.8]

@@ -1,0 +1,40 @@
+"""The W&B workspace that compares runs."""
+
+from typing import Any
+
+import wandb_workspaces.reports.v2 as panels
+import wandb_workspaces.workspaces as workspaces
+
+STEP = "trainer/global_step"
+SCORES = ("test/CIDEr", "test/BLEU-4", "test/METEOR", "test/ROUGE-L", "best_val/CIDEr")
+SYSTEMS = ("decoder0", "decoder1", "ensemble")
+
+
+def _lines(*keys: str) -> list[Any]:
+    return [panels.LinePlot(title=key, x=STEP, y=[key]) for key in keys]
+
+
+def workspace(entity: str, project: str) -> workspaces.Workspace:
+    """Runs are grouped by study, then by arm, so each panel averages over seeds."""
+    sections = {
+        "Scores": [*(panels.BarPlot(title=key, metrics=[key]) for key in SCORES), *_lines("val/CIDEr")],
+        "Loss terms": _lines(
+            *(f"train/{t}" for t in ("loss", "cross_entropy", "mimicry", "intrinsic", "masking", "unlabelled"))
+        ),
+        "Decoders and their ensemble": [
+            panels.LinePlot(title="Validation CIDEr", x=STEP, y=[f"val/{system}/CIDEr" for system in SYSTEMS]),
+            panels.BarPlot(title="Test CIDEr", metrics=[f"test/{system}/CIDEr" for system in SYSTEMS]),
+        ],
+        "SC-SSL": _lines(
+            *(f"train/{t}" for t in ("reward", "sampled_distance", "greedy_distance", "caption_length", "tokens_kept"))
+        ),
+        "Captions": [panels.WeavePanelSummaryTable(table_name="test/captions")],
+    }
+    return workspaces.Workspace(
+        entity=entity,
+        project=project,
+        name="vidcap",
+        sections=[workspaces.Section(name=name, panels=each, is_open=True) for name, each in sections.items()],
+        settings=workspaces.WorkspaceSettings(x_axis=STEP),
+        runset_settings=workspaces.RunsetSettings(groupby=[workspaces.Metric("Group"), workspaces.Metric("JobType")]),
+    )

@@ -1,0 +1,74 @@
+import json
+
+import numpy as np
+import torch
+from pycocoevalcap.cider.cider import Cider
+
+from tests import textbook
+from tests.helpers import TINY, assert_close, built, gradients, load, random_batch, random_clips
+from tests.test_sc_ssl import spy
+from vidcap.methods import SCST, Supervised
+from vidcap.methods.captioning import Search, members_of, reward_words
+from vidcap.metrics.cider import CiderD, Frequencies
+from vidcap.models import search
+
+REFERENCES = {f"clip{i}": [f"w{i} w{i + 1} w5", f"w{i + 4} w2"] for i in range(4)}
+
+
+def test_the_gradient_is_reinforce_on_pycocoevalcaps_cider_with_the_end_token(monkeypatch):
+    module, (batch, *_) = built(SCST, samples=3, dropout=0.5), random_batch()
+    module.reward_against(REFERENCES)
+    drawn = spy(monkeypatch, search, "sample")
+    ours = module.objective(batch)["loss"]
+
+    captioner, references = (
+        module.captioner.eval(),
+        {clip: [f"{t} <end>" for t in texts] for clip, texts in REFERENCES.items()},
+    )
+    texts = [" ".join(module.vocabulary.words[token] for token in tokens) for tokens in drawn[0]]
+    rewards = np.stack(
+        [
+            Cider().compute_score(references, {c: [t] for c, t in zip(references, texts[k::3], strict=True)})[1]
+            for k in range(3)
+        ],
+        1,
+    )
+    advantages = (
+        torch.tensor(rewards - (rewards.sum(1, keepdims=True) - rewards) / 2).flatten().float().to(module.device)
+    )
+    targets, real = textbook.pad(drawn[0], module.device)
+    z = textbook.logits(
+        captioner, 0, textbook.encode(captioner, batch.clips.features["x"][:, 0]).repeat_interleave(3, 0), targets
+    )
+    log_p = torch.cat([textbook.allowed(z[:, :1], True), textbook.allowed(z[:, 1:], False)], 1).log_softmax(-1)
+    theirs = -(advantages * (log_p.gather(2, targets[..., None])[..., 0] * real).sum(1)).mean()
+    assert advantages.any()
+    assert_close(gradients(module, ours), gradients(module, theirs))
+
+
+def test_consensus_beats_beam_search_against_fresh_samples():
+    captioner = built(Supervised).captioner.eval()
+    members, frequencies = (
+        members_of(captioner, [0], random_clips(20, 1)),
+        Frequencies.count(reward_words(REFERENCES, "en")),
+    )
+    fresh = [[captioner.vocabulary.words[t] for t in tokens] for tokens in search.sample(members, 200, seed=5)]
+    cider = CiderD([fresh[start : start + 200] for start in range(0, 4000, 200)], frequencies)
+    consensus = Search.from_state(Search(3, 1.0, 100, frequencies).state())
+    assert consensus.frequencies == frequencies
+    chosen, beam = ([[*text.split(), "<end>"][:6] for text in each(members)] for each in (consensus, Search(3, 1.0)))
+    assert cider(chosen).mean() > cider(beam).mean()
+
+
+def test_scst_fine_tunes_a_run_and_its_checkpoint_keeps_averaging_and_consensus(vidcap):
+    vidcap("run", "supervised_demo", *TINY, "run_dir=first", "--no-test")
+    options = [
+        "model.class_path=vidcap.methods.SCST",
+        "model.init_from=first",
+        "model.consensus=8",
+        "model.average_decay=0.9",
+    ]
+    vidcap("run", "supervised_demo", *TINY, *options, "run_dir=second", "--no-test")
+    videos = [clip["video"] for clip in load("second/val_clips.json").values()]
+    captions = [json.loads(line)["caption"] for line in vidcap("caption", "second", *videos, "--json").splitlines()]
+    assert captions == [entry["caption"] for entry in load("second/val_predictions.json")]

@@ -1,0 +1,92 @@
+"""Every shipped experiment and study arm builds and takes a step, with its own classes and options, on tiny data."""
+
+import json
+from dataclasses import replace
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+
+from vidcap.batch import Batch, Captions, Clips
+from vidcap.methods import SCST, CaptionModule, SemiSupervised
+from vidcap.parts import import_class
+from vidcap.runs.config import load_experiment, parse_override
+from vidcap.runs.identity import completed
+from vidcap.runs.yaml_files import catalogue, summary
+from vidcap.scene_graphs import SceneGraphs
+from vidcap.studies.jobs import make_jobs
+from vidcap.studies.plan import load_study
+
+STEPPED = set()
+
+
+def tiny_clips(info, views):
+    features = {name: torch.randn(3, 1 + views, 4, size) for name, size in info.sizes.items()}
+    for name, recipe in info.recipes.items():
+        if recipe["type"] == "scene_graph":
+            labels, edges = torch.randint(0, 9, (3, 1 + views, 4, 10)), torch.randint(0, 3, (3, 1 + views, 4, 10, 10))
+            features[name] = SceneGraphs(
+                torch.randn(*labels.shape, 6), torch.rand(*labels.shape, 4), labels, labels, edges
+            ).pack()
+        elif recipe["type"] in ("actions", "video"):
+            features[name] = features[name][:, :, :1]
+    return Clips(["a", "b", "c"], features, labelled=True)
+
+
+def takes_a_step(experiment, monkeypatch):
+    config = completed(experiment)
+    model, data = (config[key] for key in ("model", "data"))
+    options = model["init_args"] | {"width": 16, "init_from": None, "ensemble_with": None}
+    data = import_class(data["class_path"])(**data["init_args"])
+    if (key := json.dumps([model["class_path"], options, data.features, data.views])) in STEPPED:
+        return
+    module, info = import_class(model["class_path"])(**options), data.outline()
+    module.check_plan(info, config["trainer"]["max_epochs"])
+    sizes = {name: 220 if recipe["type"] == "scene_graph" else 6 for name, recipe in info.recipes.items()}
+    module.build(info := replace(info, words=[*info.words, "x", "y"], max_words=4, sizes=sizes, sentence_size=5))
+    needs = module.needs
+    views = [
+        min(data._stored_views(split, needs), drawn or 2)
+        for split, drawn in (("train", needs.views), ("unlabelled", needs.unlabelled_views))
+    ]
+    captions = replace(Captions.pack([[2, 3, 0], [3, 0], [2, 0]], np.arange(3)), embeddings=torch.randn(3, 5))
+    batch = Batch(
+        tiny_clips(info, views[0]), captions, unlabelled=tiny_clips(info, views[1]) if needs.unlabelled else None
+    )
+    monkeypatch.setattr(CaptionModule, "total_batches", 10)
+    monkeypatch.setattr(
+        CaptionModule,
+        "data",
+        SimpleNamespace(epoch_length=0, training_references=lambda: {"a": ["x y"], "b": ["y"], "c": ["x"]}),
+    )
+    if isinstance(module, SemiSupervised | SCST):
+        module.warmup_steps = 0
+        module.on_train_start()
+    module.batches_done = 8
+    module.objective(batch)["loss"].backward()
+    assert all(p.grad is not None and p.grad.isfinite().all() for p in module.parameters() if p.requires_grad)
+    STEPPED.add(key)
+
+
+@pytest.mark.parametrize("name", sorted(set(catalogue()) - {"scene_graph_vg"}))  # which test_encoders.py runs
+def test_experiment(name, monkeypatch):
+    assert summary(catalogue()[name])
+    takes_a_step(load_experiment([name]), monkeypatch)
+
+
+@pytest.mark.parametrize("name", sorted(catalogue("studies")))
+def test_study(name, monkeypatch):
+    study = load_study(name, [parse_override("seeds=[0]")])
+    rows = {row for arm in study.arms for row in (arm.name, *(f"{arm.name}/{system}" for system in arm.systems))}
+    assert study.file.paper.rows.keys() <= rows
+    for job in make_jobs(study, test=True):
+        takes_a_step(job.experiment, monkeypatch)
+
+
+@pytest.mark.parametrize("name", [name for name in sorted(catalogue("studies")) if name.startswith(("apml", "sc_ssl"))])
+def test_a_papers_study_can_be_pointed_at_the_demo(name, monkeypatch):
+    base = "apml_demo" if name.startswith("apml") else "sc_ssl_demo"
+    for job in make_jobs(load_study(name, map(parse_override, ("seeds=[0]", f"base={base}"))), test=True):
+        assert job.experiment.config["data"]["class_path"] == "vidcap.data_modules.Demo"
+        takes_a_step(job.experiment, monkeypatch)
