@@ -5,14 +5,14 @@ from pathlib import Path
 
 import torch
 
-from benchmarks import decoding, extraction, scale, training
+from benchmarks import annotations, decoding, extraction, scale, training
 from benchmarks.timing import DEVICE, matmul_rate
 
 BENCHMARKS = {
     function.__name__: function
     for function in (
         *(training.apml, training.sc_ssl, training.transformer),
-        *(decoding.beam, decoding.cider, extraction.extraction, scale.scale),
+        *(decoding.beam, decoding.cider, extraction.extraction, scale.scale, annotations.annotations),
     )
 }
 

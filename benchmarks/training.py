@@ -91,7 +91,8 @@ def sc_ssl(repeats):
 
     names = {"SC-SSL, K = 10": K, "SC-SSL, one view": 1}
     contenders = {name: stepper(module, functools.partial(ours, views), fused=True) for name, views in names.items()}
-    return compare(stepper(module, baseline, fused=False), contenders, repeats, baseline_memory=False)
+    slow_repeats = repeats if DEVICE.type == "cuda" else max(1, repeats - 1)  # a round takes minutes on a CPU
+    return compare(stepper(module, baseline, fused=False), contenders, slow_repeats, baseline_memory=False)
 
 
 def bart():

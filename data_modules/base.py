@@ -93,11 +93,7 @@ class CaptionDataModule(pl.LightningDataModule):
         self.steps_per_epoch, self.eval_batch_size = steps_per_epoch, eval_batch_size
         self.min_word_count, self.max_words, self.max_missing = min_word_count, max_words, max_missing
         self.train_list, self.labelled_clips, self.split_seed = train_list, labelled_clips, split_seed
-        self.unlabelled_batch_size, self.num_workers, self.lighter = (
-            unlabelled_batch_size,
-            num_workers,
-            lighter,
-        )
+        self.unlabelled_batch_size, self.num_workers, self.lighter = (unlabelled_batch_size, num_workers, lighter)
         self.pools = [self._pool(spec) for spec in unlabelled or []]
         self.seed = torch.initial_seed() % (1 << 32)
         self.learner: Learner | None = None  # by default, the trainer's module
@@ -174,8 +170,7 @@ class CaptionDataModule(pl.LightningDataModule):
         for split in splits:
             remedy = "; set data.labelled_clips or data.unlabelled" * (split == "unlabelled")
             require(
-                self.corpus.splits[split] or (stage, split) == ("fit", "test"),
-                f"{self.root}: no {split} clips{remedy}",
+                self.corpus.splits[split] or (stage, split) == ("fit", "test"), f"{self.root}: no {split} clips{remedy}"
             )
         if needs.sentence_model:
             self._embed_captions(needs.sentence_model)
@@ -302,10 +297,7 @@ class CaptionDataModule(pl.LightningDataModule):
         return self._loader(batches, Onward(self.epoch_length, lambda: learner.batches_done), self.num_workers)
 
     def _evaluation_loader(self, split: str) -> DataLoader:
-        batches, worker = (
-            PlainBatches(self.corpus.splits[split], self.eval_batch_size, self._packer),
-            self._worker,
-        )
+        batches, worker = (PlainBatches(self.corpus.splits[split], self.eval_batch_size, self._packer), self._worker)
         return self._loader(batches, DistributedSampler(batches, worker.count, worker.rank, shuffle=False), 0)
 
     def _loader(self, batches: Dataset, sampler: Sampler[Any], workers: int) -> DataLoader:

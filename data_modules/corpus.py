@@ -30,18 +30,13 @@ class Corpus:
         self.missing = self._check_missing()
         for split, problems in self.missing.items():
             log.warning(
-                "%d of %d %s clips left out: %s",
-                len(problems),
-                self.listed[split],
-                split,
-                _listing(problems, 10),
+                "%d of %d %s clips left out: %s", len(problems), self.listed[split], split, _listing(problems, 10)
             )
         for name, pool in sets[1:]:
             for source, store in pool.stores.items():
                 ours = self.main.stores[source].shape
                 require(
-                    store.shape in (ours, None),
-                    f"features '{source}' are {store.shape} in the pool {name}, not {ours}",
+                    store.shape in (ours, None), f"features '{source}' are {store.shape} in the pool {name}, not {ours}"
                 )
         self.splits = self._splits()
 
@@ -82,11 +77,7 @@ class Corpus:
         return {
             name: digest(
                 [
-                    [
-                        f.clips[i].id,
-                        f.clips[i].captions,
-                        [k[i].tolist()[: 1 + f.views[i]] for k in f.keys.values()],
-                    ]
+                    [f.clips[i].id, f.clips[i].captions, [k[i].tolist()[: 1 + f.views[i]] for k in f.keys.values()]]
                     for f, i in split.members
                 ]
             )

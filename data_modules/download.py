@@ -85,8 +85,7 @@ def _extract(archive: Path, folder: Path) -> None:
     def wanted(name: str, size: int) -> bool:
         path = PurePosixPath(name)
         require(
-            not path.is_absolute() and ".." not in path.parts,
-            f"{archive}: refused; '{name}' lies outside its folder",
+            not path.is_absolute() and ".." not in path.parts, f"{archive}: refused; '{name}' lies outside its folder"
         )
         return not ((folder / name).is_file() and (folder / name).stat().st_size == size)
 

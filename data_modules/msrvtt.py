@@ -48,10 +48,7 @@ class MSRVTT(CaptionDataModule):
 
     def read_clips(self) -> list[Clip]:
         files, videos = self._caption_files(), VideoIndex(*self.folders)
-        require(
-            files,
-            f"{self.root}: no MSR-VTT annotations, such as train_val_videodatainfo.json or MSR_VTT.json",
-        )
+        require(files, f"{self.root}: no MSR-VTT annotations, such as train_val_videodatainfo.json or MSR_VTT.json")
         clips = group_records((record for file in files for record in read_records(file)), files[0])
         for clip in clips:
             clip.row = ids.msrvtt_number(clip.id)
@@ -83,10 +80,7 @@ class MSRVTT1k(MSRVTT):
         numbers = read_own_json(Path(__file__).with_name("msrvtt1k_split.json"))
         splits = {f"video{number}": split for split, members in numbers.items() for number in members}
         clips = [clip for clip in super().read_clips() if clip.id in splits]
-        require(
-            len(clips) == len(splits),
-            f"{self.root}: the annotations cover {len(clips)} of msrvtt1k's 1,000 clips",
-        )
+        require(len(clips) == len(splits), f"{self.root}: the annotations cover {len(clips)} of msrvtt1k's 1,000 clips")
         for clip in clips:
             clip.split = splits[clip.id]
         return clips

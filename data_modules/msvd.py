@@ -53,8 +53,7 @@ class MSVD(CaptionDataModule):
         mapping = self.find("youtube_mapping.txt")
         listed = {record.id for record in records if ids.msvd_number(record.id, {}) is None}
         numbers = ids.msvd_numbers(
-            mapping[0].parent if mapping else self.root,
-            listed if len(listed) == ids.MSVD_CLIPS else videos.names(),
+            mapping[0].parent if mapping else self.root, listed if len(listed) == ids.MSVD_CLIPS else videos.names()
         )
         require(
             numbers or not listed,
@@ -68,11 +67,7 @@ class MSVD(CaptionDataModule):
         for clip in clips:
             number = int(clip.id)
             require(number <= ids.MSVD_CLIPS, f"{files[0]}: MSVD has no clip number {number}")
-            clip.id, clip.split, clip.row = (
-                names.get(number, f"vid{number}"),
-                ids.msvd_split(number),
-                number - 1,
-            )
+            clip.id, clip.split, clip.row = (names.get(number, f"vid{number}"), ids.msvd_split(number), number - 1)
             clip.aliases = f"vid{number}", f"video{number - 1}"
             clip.video, clip.source = videos.find(clip.id, *clip.aliases), ids.source_video(clip.id)
         return sorted(clips, key=lambda clip: clip.row or 0)

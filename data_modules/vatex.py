@@ -38,10 +38,7 @@ class VATEX(CaptionDataModule):
     ) -> None:
         super().__init__(**kwargs)
         require_at_least(2, validation_clips=validation_clips)
-        require(
-            test_on == "validation" or self.language == "en",
-            "VATEX's public test set has no Chinese captions",
-        )
+        require(test_on == "validation" or self.language == "en", "VATEX's public test set has no Chinese captions")
         self.validation_clips, self.url = validation_clips, url.rstrip("/")
         self.files = {"train": _FILES["training"], "test": _FILES[test_on]}
         if test_on == "public_test":

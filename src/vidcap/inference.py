@@ -57,8 +57,7 @@ class VideoCaptioner:
         )
         for key, trained_with in recipe.get("weights", {}).items():
             require(
-                weights_digest(recipe[key]) == trained_with,
-                f"{what} need {recipe[key]}, which has changed or moved",
+                weights_digest(recipe[key]) == trained_with, f"{what} need {recipe[key]}, which has changed or moved"
             )
         if _key(recipe) not in self._sources:
             source = build_source(recipe)

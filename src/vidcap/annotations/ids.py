@@ -8,22 +8,7 @@ from vidcap.annotations.decoding import read_text
 from vidcap.errors import require
 
 VIDEO_SUFFIXES = frozenset(
-    {
-        ".avi",
-        ".mp4",
-        ".m4v",
-        ".mov",
-        ".mkv",
-        ".webm",
-        ".gif",
-        ".mpg",
-        ".mpeg",
-        ".wmv",
-        ".flv",
-        ".ogv",
-        ".3gp",
-        ".ts",
-    }
+    {".avi", ".mp4", ".m4v", ".mov", ".mkv", ".webm", ".gif", ".mpg", ".mpeg", ".wmv", ".flv", ".ogv", ".3gp", ".ts"}
 )
 MSVD_CLIPS = 1970
 

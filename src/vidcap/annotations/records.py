@@ -80,10 +80,7 @@ def _json_rows(value: Any, path: Path) -> Rows:
     for number, row in enumerate(value, 1):
         require(isinstance(row, dict), f"{path}, entry {number}: expected an object with a video and a caption")
         video = videos.get(row.get("video_id")) if videos else None
-        yield (
-            f"entry {number}",
-            {**row, "split": video.get("split"), "url": video.get("url")} if video else row,
-        )
+        yield (f"entry {number}", {**row, "split": video.get("split"), "url": video.get("url")} if video else row)
 
 
 def _is_row_list(value: Any) -> bool:

@@ -95,11 +95,7 @@ def _report_cost(jobs: Sequence[Job], seconds: dict[str, float], device: torch.d
     for source, each in seconds.items():
         views = sum(len(job.views.get(source, ())) for job in jobs)
         log.info(
-            "Features '%s': %d clip views, about %s on %s",
-            source,
-            views,
-            tqdm.format_interval(views * each),
-            device,
+            "Features '%s': %d clip views, about %s on %s", source, views, tqdm.format_interval(views * each), device
         )
     if lighter:
         log.info("For less work, stop now and run %s; finished features are kept", lighter)

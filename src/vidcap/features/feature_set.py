@@ -37,13 +37,7 @@ class FeatureSet:
     """The features of some clips, each with its number of augmented views."""
 
     def __init__(
-        self,
-        specs: Mapping[str, Spec],
-        frames: int,
-        clips: Sequence[Clip],
-        views: Sequence[int],
-        root: Path,
-        rows: int,
+        self, specs: Mapping[str, Spec], frames: int, clips: Sequence[Clip], views: Sequence[int], root: Path, rows: int
     ) -> None:
         self.frames, self.clips, self.views = frames, clips, np.array(views, dtype=int)
         self.recipes = make_recipes(specs, frames)

@@ -92,7 +92,4 @@ def check_same_features(expected: Mapping[str, Recipe], found: Mapping[str, Reci
             raise VidcapError(f"{has} has the features '{name}', but {lacks} has not")
         for key in sorted(expected[name].keys() | found[name].keys()):
             ours, theirs = expected[name].get(key), found[name].get(key)
-            require(
-                ours == theirs,
-                f"features '{name}' differ: {key} is {ours} in {whose}, but {theirs} in {other}",
-            )
+            require(ours == theirs, f"features '{name}' differ: {key} is {ours} in {whose}, but {theirs} in {other}")

@@ -110,8 +110,7 @@ class Store:
             pending, self._pending = self._pending, {}
             if not (self.folder / "manifest.json").exists():
                 write_json(
-                    self.folder / "manifest.json",
-                    {"format": FORMAT, "recipe": self.recipe, "shape": self.shape},
+                    self.folder / "manifest.json", {"format": FORMAT, "recipe": self.recipe, "shape": self.shape}
                 )
             tensors = {"keys": torch.tensor(list(pending)), "features": torch.stack(list(pending.values()))}
             with replacing(self.folder / f"{time.time_ns()}-{uuid.uuid4().hex[:8]}.safetensors") as temporary:

@@ -1,4 +1,4 @@
-"""What every method shares: the network, its optimiser, evaluation and checkpoints."""
+"""What every method shares: the network, its optimiser and its checkpoints."""
 
 import math
 from collections.abc import Mapping
@@ -6,7 +6,6 @@ from dataclasses import asdict, replace
 from typing import Any, Literal, Self, cast
 
 import numpy as np
-import pytorch_lightning as pl
 import torch
 from torch import Tensor
 from torch.nn import functional as F
@@ -14,24 +13,25 @@ from torch.nn import functional as F
 from vidcap.batch import Batch, Captions, Clips, DataInfo, DataSource, Needs
 from vidcap.checkpoint_files import FORMAT, find_checkpoint, read_checkpoint
 from vidcap.errors import check_format, require, require_at_least, require_share
+from vidcap.features.sources import check_same_features
 from vidcap.methods.averaging import frozen_copy, update_average
 from vidcap.methods.captioning import Search, reward_words
-from vidcap.methods.checkpoint import ENSEMBLE, Saved
-from vidcap.methods.evaluation import Evaluation, Outcome
+from vidcap.methods.checkpoint import Saved
+from vidcap.methods.evaluation_hooks import EvaluationHooks
 from vidcap.methods.finite import FiniteWatch
-from vidcap.metrics import METRICS
 from vidcap.metrics.cider import Frequencies
 from vidcap.models.captioner import Captioner, architecture
 from vidcap.models.decoder import Memory
 from vidcap.models.encoder import join
-from vidcap.models.masking import MASKINGS, Mask, mask_accuracy
+from vidcap.models.masking import MASKINGS, Mask
 from vidcap.parts import Spec, import_class
 from vidcap.text.vocabulary import Vocabulary
 
 Terms = dict[str, Tensor]
+_PROGRESS = ("chosen", "figures", "batches_done", "batches_before")  # attributes kept in checkpoints
 
 
-class CaptionModule(pl.LightningModule):
+class CaptionModule(EvaluationHooks):
     """Base class of the methods.
 
     Args:
@@ -92,7 +92,6 @@ class CaptionModule(pl.LightningModule):
         self.chosen = "decoder0"  # the system whose scores are the run's
         self.figures: dict[str, float] = {}  # about this model, beside its scores
         self.finite = FiniteWatch()
-        self.outcome: Outcome | None = None
         self._built = False
 
     # What a method defines
@@ -111,10 +110,7 @@ class CaptionModule(pl.LightningModule):
         """Create the layers, now that the vocabulary and features are known."""
         self.captioner = Captioner(data, dropout=self.dropout, **self.architecture)
         self.averaged = frozen_copy(self.captioner) if self.average_decay else None
-        sizes = {
-            "frame_size": sum(e.size for e in self.captioner.encoders),
-            "sentence_size": data.sentence_size,
-        }
+        sizes = {"frame_size": sum(e.size for e in self.captioner.encoders), "sentence_size": data.sentence_size}
         self.masker = MASKINGS.build(self.masking, **sizes) if self.masking else None
         self._built = True
 
@@ -170,7 +166,7 @@ class CaptionModule(pl.LightningModule):
             words = reward_words(self.data.training_references(), self.data_info.language)
             self.search.frequencies = Frequencies.count(words)
         if self._built:
-            Saved(self._snapshot(), "the model").check_data(self.data_info)
+            check_same_features(self.captioner.data.recipes, self.data_info.recipes, "the model", "the data")
         elif stage == "fit":
             torch.manual_seed(self.seed)
             self._build_for_training(self.data_info)
@@ -228,91 +224,7 @@ class CaptionModule(pl.LightningModule):
         if self.averaged:
             update_average(self.averaged, self.captioner, self.average_decay, self.batches_done)
 
-    # Evaluation
-
-    def _begin_evaluation(self, metrics: tuple[str, ...], final: bool) -> None:
-        require(self._built, "the model has no weights; fit it first, or pass --ckpt_path")
-        self.finite.check()
-        guests = [Saved.open(run) for run in self.ensemble_with] if final else []
-        for guest in guests:
-            guest.check_data(self.data_info)
-            guest.check_ensemble(self.captioner.data)
-        search = self.search if final else replace(self.search, consensus=0)
-        members = [(guest.captioner(), guest.decoders) for guest in guests]
-        self.evaluation = Evaluation(self.averaged or self.captioner, members, search, metrics, "METEOR" not in metrics)
-        self.evaluation.reset(self.device)
-        self._mask_shares: list[Tensor] = []
-        if self.report == ENSEMBLE and ENSEMBLE in self.evaluation.scores:
-            self.chosen = ENSEMBLE
-        elif self.chosen not in self.evaluation.decoders:
-            self.chosen = self.evaluation.decoders[0]
-
-    def on_validation_start(self) -> None:
-        final = self.trainer.state.fn != "fit"
-        self._begin_evaluation(tuple(m for m in METRICS if m != "METEOR") if final else ("CIDEr",), final)
-
-    def on_test_start(self) -> None:
-        self._begin_evaluation(METRICS, final=True)
-
-    def on_predict_start(self) -> None:
-        self._begin_evaluation((), final=True)
-
-    def validation_step(self, batch: Batch, batch_idx: int) -> None:
-        self.evaluation.update(batch)
-        if self.masker and batch.captions is not None and batch.captions.described is not None:
-            _, mask = self.watch(batch.clips, batch.captions)
-            self._mask_shares.append(torch.stack(mask_accuracy(mask, batch.captions.described), 1))
-
-    @torch.no_grad()
-    def frame_weights(self, batch: Batch) -> dict[str, list[float]]:
-        """How each clip's frames would be masked for its first caption: 0 is hidden, 1 untouched."""
-        assert batch.captions is not None
-        _, mask = self.watch(batch.clips, batch.captions)
-        weights = mask.scale if mask.masked is None else ~mask.masked
-        assert weights is not None
-        rows = sorted(
-            zip(
-                batch.captions.order.tolist(),
-                batch.captions.clip.tolist(),
-                weights.float().tolist(),
-                strict=True,
-            )
-        )
-        return {batch.clips.ids[clip]: [round(w, 3) for w in each] for _, clip, each in reversed(rows)}
-
-    def test_step(self, batch: Batch, batch_idx: int) -> None:
-        self.evaluation.update(batch)
-
-    def predict_step(self, batch: Batch, batch_idx: int) -> dict[str, str]:
-        return dict(zip(batch.clips.ids, self.evaluation.caption(batch, [self.chosen])[self.chosen], strict=True))
-
-    def on_validation_epoch_end(self) -> None:
-        if self._mask_shares:
-            accuracy, chance = torch.cat(self._mask_shares).mean(0).tolist()
-            self.figures |= {"mask_accuracy": accuracy, "mask_chance": chance}
-        self._score("val")
-
-    def on_test_epoch_end(self) -> None:
-        self._score("test")
-
-    def _score(self, split: str) -> None:
-        self.outcome = self.evaluation.gather()
-        self.outcome.scores = scores = self.evaluation.compute()
-        fitting = self.trainer.state.fn == "fit"
-        if fitting and self.chosen != ENSEMBLE:
-            self.chosen = max(self.evaluation.decoders, key=lambda name: scores[name]["CIDEr"])
-        values = {f"{split}/{name}": score for name, score in scores[self.chosen].items()}
-        values |= {f"{split}/{system}/{name}": v for system, each in scores.items() for name, v in each.items()}
-        values |= {f"val/{name}": value for name, value in self.figures.items() if split == "val"}
-        for name, value in values.items():
-            self.log(name, value, prog_bar=name == "val/CIDEr", logger=fitting, sync_dist=True)
-
     # Checkpoints
-
-    def _snapshot(self) -> dict[str, Any]:
-        checkpoint: dict[str, Any] = {"state_dict": {}}
-        self.on_save_checkpoint(checkpoint)
-        return checkpoint
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         self.finite.check()
@@ -324,7 +236,7 @@ class CaptionModule(pl.LightningModule):
             "masking": self.masking,
             "sentence_model": self.needs.sentence_model,
             "search": self.search.state(),
-            **{key: getattr(self, key) for key in ("chosen", "figures", "batches_done", "batches_before")},
+            **{key: getattr(self, key) for key in _PROGRESS},
         }
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
@@ -334,7 +246,7 @@ class CaptionModule(pl.LightningModule):
         saved.check_architecture(self.architecture)
         if self._trainer:
             saved.check_data(self.data_info)
-        for key in ("chosen", "figures", "batches_done", "batches_before"):
+        for key in _PROGRESS:
             setattr(self, key, saved.entry[key])
         evaluating = self._trainer and self.trainer.state.fn != "fit"
         data = replace(saved.data, sentence_size=self.data_info.sentence_size) if self._trainer else saved.data
@@ -353,8 +265,7 @@ class CaptionModule(pl.LightningModule):
         content = read_checkpoint(find_checkpoint(checkpoint_path))
         method = import_class(content["vidcap"]["method"])
         require(
-            issubclass(method, cls),
-            f"{checkpoint_path} was written by {method.__name__}, which is no {cls.__name__}",
+            issubclass(method, cls), f"{checkpoint_path} was written by {method.__name__}, which is no {cls.__name__}"
         )
         saved: Mapping[str, Any] = content[cls.CHECKPOINT_HYPER_PARAMS_KEY]
         module = method(**{k: v for k, v in saved.items() if not k.startswith("_")} | options)

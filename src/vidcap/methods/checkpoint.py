@@ -59,8 +59,7 @@ class Saved:
     def check_data(self, data: DataInfo) -> None:
         check_same_features(self.data.recipes, data.recipes, self.name, "the data")
         require(
-            self.data.sizes == data.sizes,
-            f"{self.name} reads features of size {self.data.sizes}, not {data.sizes}",
+            self.data.sizes == data.sizes, f"{self.name} reads features of size {self.data.sizes}, not {data.sizes}"
         )
         require(
             self.data.language == data.language,
@@ -77,10 +76,7 @@ class Saved:
             )
 
     def check_ensemble(self, data: DataInfo) -> None:
-        require(
-            self.data.words == data.words,
-            f"{self.name} has another vocabulary, so it cannot join the ensemble",
-        )
+        require(self.data.words == data.words, f"{self.name} has another vocabulary, so it cannot join the ensemble")
 
     def extended(self, data: DataInfo) -> DataInfo:
         """The new data's description, with this model's words first and in their old places."""

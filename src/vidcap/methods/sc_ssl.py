@@ -57,10 +57,7 @@ class SCSSL(SemiSupervised):
         with without_dropout(self.captioner):
             plain = self.encode_views(clips, slice(1))
             with torch.no_grad():
-                views, model = (
-                    self.encode_views(clips),
-                    [search.Member(self.captioner, 0, plain.values[:, 0])],
-                )
+                views, model = (self.encode_views(clips), [search.Member(self.captioner, 0, plain.values[:, 0])])
                 sampled = self.pack(search.sample(model))
                 reward = self.distance(views, sampled)
                 terms = {"sampled_distance": reward.mean(), "caption_length": self.mean_length(sampled)}

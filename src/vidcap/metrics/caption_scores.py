@@ -1,5 +1,6 @@
 """The caption metrics as a torchmetrics `Metric`."""
 
+import functools
 import json
 from collections.abc import Sequence
 from typing import Any
@@ -11,6 +12,12 @@ from torchmetrics.utilities import dim_zero_cat
 
 from vidcap.metrics import METRICS
 from vidcap.metrics.scoring import Scorer
+
+
+@functools.lru_cache(maxsize=2)
+def _scorer(references: str, language: str) -> Scorer:
+    """Every decoder and every epoch is scored against the same references, which are counted once."""
+    return Scorer(json.loads(references), language)
 
 
 class CaptionScores(Metric):
@@ -34,7 +41,6 @@ class CaptionScores(Metric):
     ) -> None:
         super().__init__(**kwargs)
         self.metrics, self.language, self.fast_cider = tuple(metrics), language, fast_cider
-        self._seen: tuple[dict[str, list[str]], Scorer] | None = None
         # Only tensors can be gathered across processes, so the state is JSON Lines as bytes.
         self.add_state("lines", default=[], dist_reduce_fx="cat")
 
@@ -54,9 +60,7 @@ class CaptionScores(Metric):
 
     def compute(self) -> dict[str, Tensor]:
         captions, references = self._entries()
-        if self._seen is None or self._seen[0] != references:
-            self._seen = references, Scorer(references, self.language)
-        scorer = self._seen[1]
+        scorer = _scorer(json.dumps(references), self.language)
         fast = self.fast_cider and "CIDEr" in self.metrics
         scores = scorer.scores(captions, [name for name in self.metrics if not (fast and name == "CIDEr")])
         if fast:

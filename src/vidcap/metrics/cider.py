@@ -85,13 +85,7 @@ class CiderD:
     def _vectors(self, sentences: Sequence[Words], learn: bool) -> _Vectors:
         ids, counts = self._ids, self.frequencies.counts
         entries = [
-            (
-                index,
-                ids.setdefault(gram, len(ids)) if learn else ids.get(gram, -1),
-                len(gram),
-                n,
-                counts.get(gram, 1),
-            )
+            (index, ids.setdefault(gram, len(ids)) if learn else ids.get(gram, -1), len(gram), n, counts.get(gram, 1))
             for index, words in enumerate(sentences)
             for gram, n in Counter(_grams(words)).items()
         ]

@@ -97,13 +97,7 @@ def ptb_tokenize(sentences: tuple[str, ...]) -> list[str]:
     from pycocoevalcap.tokenizer.ptbtokenizer import PUNCTUATIONS, STANFORD_CORENLP_3_4_1_JAR
 
     jar = _jar("tokenizer", STANFORD_CORENLP_3_4_1_JAR)
-    arguments = (
-        "edu.stanford.nlp.process.PTBTokenizer",
-        "-preserveLines",
-        "-lowerCase",
-        "-encoding",
-        "utf-8",
-    )
+    arguments = ("edu.stanford.nlp.process.PTBTokenizer", "-preserveLines", "-lowerCase", "-encoding", "utf-8")
     pipe = _Pipe("PTB tokenizer", "-Xmx512m", "-XX:TieredStopAtLevel=1", "-cp", jar, *arguments)
     lines = [*(" ".join(sentence.split()) for sentence in sentences), "endofcaptions"]
     try:

@@ -40,12 +40,7 @@ class Captioner(nn.Module):
     heads: list[nn.Linear]
 
     def __init__(
-        self,
-        data: DataInfo,
-        width: int,
-        encoders: Sequence[Spec],
-        decoders: Sequence[Spec],
-        dropout: float = 0.0,
+        self, data: DataInfo, width: int, encoders: Sequence[Spec], decoders: Sequence[Spec], dropout: float = 0.0
     ) -> None:
         super().__init__()
         self.data = data

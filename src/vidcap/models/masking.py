@@ -81,10 +81,7 @@ class SoftMasking(Masking):
     def distances(self, frames: Tensor, captions: Captions) -> tuple[Tensor, Mask]:
         """Eq. 7's (B, N) distances, and a mask that so far holds only the objective."""
         assert captions.embeddings is not None
-        text, video = (
-            self.embed_sentence(captions.embeddings.float()).float(),
-            self.embed_frames(frames).float(),
-        )
+        text, video = (self.embed_sentence(captions.embeddings.float()).float(), self.embed_frames(frames).float())
         if self.objective == "contrastive":
             text, video = F.normalize(text, dim=-1), F.normalize(video, dim=-1)
         distance = (text[:, None] - video.index_select(0, captions.clip)).square().sum(-1)

@@ -116,10 +116,7 @@ def beam(members: Sequence[Member], size: int, length_penalty: float = 0.0) -> l
     best = torch.full((ensemble.clips, limit), END, device=device)
     best_score = torch.full((ensemble.clips,), -math.inf, device=device)
     live, ended = torch.arange(ensemble.clips, device=device), torch.zeros_like(best_score)
-    scores, history = (
-        torch.zeros_like(best_score)[:, None],
-        best[:, None, :1].clone(),
-    )  # (C, k), (C, k, 1 + t)
+    scores, history = (torch.zeros_like(best_score)[:, None], best[:, None, :1].clone())  # (C, k), (C, k, 1 + t)
     for length in range(1, limit + 1):
         log_probs = ensemble.log_probs(history[..., -1])
         words = log_probs.shape[-1]

@@ -44,10 +44,7 @@ def load_experiment(files: Iterable[str], overrides: Iterable[Config] = (), besi
     origin = str(paths[-1]) if paths else "command line"
     config = interpolate(config, origin)
     seed, name = config["seed_everything"], config["name"]
-    require(
-        type(seed) is int and 0 <= seed < 1 << 32,
-        f"{origin}: the seed is {seed!r}, not a whole number from 0",
-    )
+    require(type(seed) is int and 0 <= seed < 1 << 32, f"{origin}: the seed is {seed!r}, not a whole number from 0")
     require(isinstance(name, str) and name, f"{origin}: name is {name!r}, not text")
     minutes = config.get("checkpoint_minutes", 0)
     require(type(minutes) in (int, float), f"{origin}: checkpoint_minutes is {minutes!r}, not a number")

@@ -19,16 +19,7 @@ from vidcap.errors import VidcapError, check_format, require, some
 from vidcap.files import PARTIAL, read_own_json, write_json, write_text
 
 FORMAT = 1
-_LIBRARIES = (
-    "torch",
-    "torchvision",
-    "pytorch-lightning",
-    "transformers",
-    "timm",
-    "av",
-    "pycocoevalcap",
-    "jieba",
-)
+_LIBRARIES = ("torch", "torchvision", "pytorch-lightning", "transformers", "timm", "av", "pycocoevalcap", "jieba")
 
 log = logging.getLogger(__name__)
 
@@ -121,10 +112,7 @@ class RunFolder:
         """Refuse to carry on with other data than the run began with."""
         known = self.record.get("inputs", {})
         changed = [name for name, value in fingerprints.items() if known.get(name, value) != value]
-        require(
-            not changed,
-            f"{self.path}: its inputs have changed ({some(changed)}); pass --fresh to start it again",
-        )
+        require(not changed, f"{self.path}: its inputs have changed ({some(changed)}); pass --fresh to start it again")
         if fingerprints.keys() - known.keys():
             self.note(inputs=known | fingerprints)
 

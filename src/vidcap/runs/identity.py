@@ -44,10 +44,7 @@ def class_of(experiment: Experiment, section: str) -> type:
     path = experiment.config.get(section, {}).get("class_path")
     require(isinstance(path, str), f"{section}.class_path is not set; extend an experiment, or name a class")
     cls, base = import_class(path), base_classes(experiment)[CLASS_SECTIONS.index(section)]
-    require(
-        issubclass(cls, base),
-        f"{section}.class_path {path} must derive from {base.__name__}",
-    )
+    require(issubclass(cls, base), f"{section}.class_path {path} must derive from {base.__name__}")
     return cls
 
 

@@ -19,12 +19,7 @@ from vidcap.runs.config import Experiment
 from vidcap.runs.identity import base_classes, completed
 from vidcap.runs.loggers import wandb_mode
 
-TRAINER_DEFAULTS = {
-    "devices": 1,
-    "num_sanity_val_steps": 0,
-    "enable_model_summary": False,
-    "log_every_n_steps": 20,
-}
+TRAINER_DEFAULTS = {"devices": 1, "num_sanity_val_steps": 0, "enable_model_summary": False, "log_every_n_steps": 20}
 _LIGHTNING_KEYS = ("seed_everything", "model", "data", "trainer")
 
 
@@ -34,12 +29,7 @@ class ExperimentCLI(LightningCLI):
     model: Any
     datamodule: Any
 
-    def __init__(
-        self,
-        experiment: Experiment,
-        subcommand: str | None = None,
-        arguments: Sequence[str] = (),
-    ) -> None:
+    def __init__(self, experiment: Experiment, subcommand: str | None = None, arguments: Sequence[str] = ()) -> None:
         self.experiment, self.arguments = experiment, list(arguments)
         _quieten()
         if not any(argument.endswith("help") or argument == "-h" or ".help=" in argument for argument in arguments):

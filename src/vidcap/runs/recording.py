@@ -85,10 +85,7 @@ class Recording(pl.Callback):
             results["systems"].setdefault(system, {})[split] = scores | coverage
         results["missing"] |= corpus.missing
         if corpus.splits["unlabelled"]:
-            results["unlabelled"] = {
-                "clips": len(corpus.splits["unlabelled"]),
-                "left_out": self.data.left_out,
-            }
+            results["unlabelled"] = {"clips": len(corpus.splits["unlabelled"]), "left_out": self.data.left_out}
         results |= {"chosen": model.chosen, "step": model.batches_done, "figures": model.figures}
         results |= {"language": self.data.language, "scoring": scoring_method(self.data.language)}
         write_json(self.folder.path / "results.json", results)

@@ -99,8 +99,7 @@ def _expanded_size(value: Any, root: Any, chain: tuple[str, ...], sizes: dict[st
         size = len(str(value)) + 1
         for key in re.findall(r"\$\{\s*([\w.]+)\s*\}", str(value)):
             require(
-                not key.startswith("."),
-                f"{origin}: write ${{{key}}} from the top, as in ${{data.init_args.frames}}",
+                not key.startswith("."), f"{origin}: write ${{{key}}} from the top, as in ${{data.init_args.frames}}"
             )
             require(
                 key not in chain and len(chain) < MAX_DEPTH,

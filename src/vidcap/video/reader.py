@@ -117,16 +117,7 @@ def _declared_size(path: Path, size: int) -> int:
             file.seek(end)
             length, kind, long_length = struct.unpack(">I4sQ", file.read(16))
             length = long_length if length == 1 else length
-            if length < 8 or kind not in (
-                b"ftyp",
-                b"moov",
-                b"mdat",
-                b"moof",
-                b"free",
-                b"wide",
-                b"sidx",
-                b"uuid",
-            ):
+            if length < 8 or kind not in (b"ftyp", b"moov", b"mdat", b"moof", b"free", b"wide", b"sidx", b"uuid"):
                 break
             end += length
         return end
