@@ -41,6 +41,7 @@ def written(name, content):
         ("c.csv", CLEAN.replace("video,caption", '"Video ID", CAPTION ')),
         ("c.csv", 'video,caption\n1.0,a café opens\n2.mp4,"a dog,\nrunning"\nvideo,caption\n2,a dog runs\n'),
         ("c.csv", 'video,caption 1,caption 2\n1,a café opens,\n2,"a dog, running",a dog runs\n'),
+        ("c.txt", '"1"\t"a café opens"\n"2"\t"a dog, running"\n"2"\t"\x1b[32ma dog runs\x1b[0m"'),
         ("c.json", json.dumps(EXPECTED)),
         ("c.json", json.dumps({"annotations": [{"image_id": i, "id": 9, "caption": c} for i, c in ROWS]})),
         ("c.json", json.dumps([{"id": i, "caption": c} for i, c in EXPECTED.items()])),
@@ -55,6 +56,9 @@ def test_every_spelling_reads_as_the_clean_file(name, content):
     ("name", "content", "cause"),
     [
         ("c.csv", "", "empty"),
+        ("c.txt", "Our report\t\nvid1\ta dog\n", "line 1: expected a video's name"),
+        ("c.txt", "a dog\tvid1\n", "line 1: expected a video's name"),
+        ("c.txt", "vid1;a dog\n", "line 1: expected a video's name"),
         ("c.csv", "video,caption\n", "no captions"),
         ("c.csv", "1,a dog\n", "no header"),
         ("c.csv", "video,caption\n1,a dog, running\n", "line 2: 3 cells"),
@@ -81,7 +85,10 @@ def test_a_bad_file_is_named_with_its_cause(name, content, cause):
         read_records(written(name, content))
 
 
-texts = st.text(st.characters(codec="ascii", exclude_characters="\0") | st.sampled_from("é猫😀\u2028"), max_size=30)
+texts = st.text(
+    st.characters(codec="ascii", min_codepoint=32, max_codepoint=126) | st.sampled_from("é猫😀\u2028\n\r\t"),
+    max_size=30,
+)
 
 
 @given(st.lists(texts, min_size=1, max_size=5), st.sampled_from(",;\t"), st.sampled_from(["utf-8", "utf-16"]))

@@ -13,7 +13,12 @@ TWO = ["trainer.accelerator=cpu", "trainer.devices=2", "trainer.strategy=ddp"]
 SEMI = ("SCSSL", "PseudoLabel", "PiModel", "MeanTeacher", "UDA")
 TRANSFORMER = "{type: transformer, layers: 1, heads: 2}"
 METHODS = {
-    "Supervised": ["supervised_demo", *TINY, f"model.decoders=[lstm, {TRANSFORMER}]", "model.masking=random"],
+    "Supervised": [
+        "supervised_demo",
+        *TINY,
+        f"model.decoders=[lstm, {TRANSFORMER}]",
+        "model.masking={type: random, frames: 1}",
+    ],
     "APML": ["apml_demo", *TINY, f"model.decoders=[gru, {TRANSFORMER}]", "model.masking=soft"],
     **{name: ["sc_ssl_demo", *TINY_SEMI, f"model.class_path=vidcap.methods.{name}"] for name in SEMI},
 }

@@ -48,4 +48,4 @@ def test_a_huge_caption_file_and_a_huge_caption():
 def test_a_huge_frame():
     write_video("huge.mkv", grey_frames(1, 12000, 12000), "ffv1", "gray")
     script = "import pathlib, vidcap.video.reader as r; r.read_frames(pathlib.Path('huge.mkv'), 16)"
-    assert "huge.mkv: 12000x12000 is over the limit" in refusal([sys.executable, "-c", script])
+    assert "over the limit of 8192" in refusal([sys.executable, "-c", script])

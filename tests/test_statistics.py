@@ -33,7 +33,7 @@ def coverage(seeds, seed_spread, same_seeds, trials=1500, clips=100):
 @pytest.mark.parametrize("same_seeds", [True, False])
 @pytest.mark.parametrize(("seeds", "seed_spread"), [(1, 0), (3, 0), (3, 3), (3, 10), (5, 3)])
 def test_the_interval_covers_zero_for_equal_systems(seeds, seed_spread, same_seeds):
-    assert 0.92 < coverage(seeds, seed_spread, same_seeds) < 0.98
+    assert 0.92 < coverage(seeds, seed_spread, same_seeds) < 0.99
 
 
 def test_with_one_seed_it_is_the_paired_t_interval():

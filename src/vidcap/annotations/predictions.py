@@ -55,7 +55,8 @@ def read_predictions(
     """One caption a clip, under the references' ids. Unless `partial`, the two must list the same clips."""
     text = read_text(path)
     plain = not is_json(text, path) and "\t" not in text and path.suffix.lower() != ".csv"
-    if plain and table_rows(text, path) is None and ids.without_suffix(text.split()[0]) not in references:
+    starts = [ids.without_suffix(line.split(None, 1)[0]) for line in text.split("\n") if plain and line.strip()]
+    if plain and table_rows(text, path) is None and len(set(starts) & references.keys()) <= len(starts) / 2:
         return _by_line(text, path, list(references))
     records = parse_records(text, path)
     names = _as_in_references([ids.without_suffix(r.id) for r in records], references, references_path)
@@ -68,6 +69,8 @@ def read_predictions(
     faults += [f"no reference for {len(extra):,} clips ({some(extra)})"] * bool(extra)
     require(len(extra) < len(predictions), f"{path} and {references_path} share no clip: {'; '.join(faults)}")
     require(partial or not faults, f"{path}: {'; '.join(faults)}; pass --partial to score the clips in both")
+    if empty := [name for name, caption in predictions.items() if not caption]:
+        log.warning("%s: %d predictions are empty (%s)", path, len(empty), some(empty))
     if faults:
         log.warning("%s: %s", path, "; ".join(faults))
     return {name: predictions[name] for name in references if name in predictions}

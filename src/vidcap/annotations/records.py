@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from vidcap.annotations.decoding import parse_json, read_text
+from vidcap.annotations.ids import without_suffix
 from vidcap.errors import VidcapError, require
 
 MAX_CAPTION_CHARACTERS = 5000
@@ -123,19 +124,25 @@ def _cells(text: str, separator: str, skipped: int, path: Path) -> Rows:
 
 
 def _line_rows(text: str, path: Path) -> Rows:
+    """With no header to go by, anything that does not look like an id and a caption is refused."""
     require(
         path.suffix.lower() != ".csv",
-        f"{path}: no header found; name the columns in the first line, as in `video,caption`",
+        f"{path}: no header found with a video and a caption column; name them in the first line, as in `video,caption`",
     )
-    separator = "\t" if "\t" in text else " "
+    tabs = "\t" in text
     for number, line in enumerate(text.split("\n"), 1):
         if line.strip() and not line.startswith("#"):
-            name, found, caption = line.lstrip().partition(separator)
-            require(
-                found and "\t" not in caption.strip() if separator == "\t" else re.search(r"\d|\.\w", name),
-                f"{path}, line {number}: expected a video's name, a tab and its caption",
+            cells = [cell.strip() for cell in line.strip().split("\t")] if tabs else line.split(None, 1)
+            name, *captions = [cell[1:-1] for cell in cells] if all(re.fullmatch('".*"', c) for c in cells) else cells
+            is_id = without_suffix(name) != name or (
+                not re.search(r"[\s,;]", name) and (tabs or re.search(r"\d", name))
             )
-            yield f"line {number}", {"id": name, "caption": caption}
+            require(
+                is_id and len(captions) == 1 and not re.search(r"\.\w+[,;]", name),
+                f"{path}, line {number}: expected a video's name, a tab and its caption; "
+                "for other columns or separators, add a header such as `video,caption`",
+            )
+            yield f"line {number}", {"id": name, "caption": captions[0]}
 
 
 def _records(cells: Mapping[str, Any], place: str, language: str) -> Iterator[Record]:
@@ -178,4 +185,5 @@ def _caption(value: Any, place: str) -> str:
         len(value) <= MAX_CAPTION_CHARACTERS,
         f"{place}: a caption of {len(value):,} characters is over the limit of {MAX_CAPTION_CHARACTERS:,}",
     )
+    value = re.sub(r"\x1b\[[\d;]*m|[\0-\x08\x0e-\x1b\x7f]", "", value)  # terminal colours and control characters
     return " ".join(unicodedata.normalize("NFC", value).encode(errors="replace").decode().split())

@@ -1,5 +1,6 @@
 """The `vidcap` command. Heavy imports wait until a command needs them."""
 
+import io
 import logging
 import os
 import sys
@@ -20,6 +21,8 @@ class _Messages(logging.Handler):
 
 def main(arguments: Sequence[str] | None = None) -> int:
     arguments = list(sys.argv[1:] if arguments is None else arguments)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # an ASCII locale must not lose a caption
     log = logging.getLogger("vidcap")
     log.handlers, log.propagate = [_Messages()], False
     log.setLevel(logging.INFO if os.environ.get("LOCAL_RANK", "0") == "0" else logging.ERROR)

@@ -5,8 +5,11 @@ A store is a folder named after its recipe, holding `manifest.json` and safetens
 processes may add to a store at once.
 """
 
+import ctypes
 import hashlib
+import mmap
 import re
+import sys
 import time
 import uuid
 from collections.abc import Iterable
@@ -37,6 +40,19 @@ def keys_of(names: Iterable[str], views: int = 0) -> Keys:
     return np.frombuffer(first, dtype="<i8")[:, None] ^ np.arange(views + 1)
 
 
+_LIBC = ctypes.CDLL(None) if sys.platform != "win32" else None
+
+
+def _prefetch(entries: list[NDArray[np.float16]]) -> None:
+    """Ask for all of a batch's pages at once. Page faults would fetch them in turn, each with needless read-ahead."""
+    if _LIBC is None:
+        return
+    for entry in entries:
+        offset = entry.ctypes.data % mmap.PAGESIZE
+        start, length = ctypes.c_void_p(entry.ctypes.data - offset), ctypes.c_size_t(entry.nbytes + offset)
+        _LIBC.madvise(start, length, mmap.MADV_WILLNEED)
+
+
 class Store:
     """Use it as a context manager when adding, so that the last shard is written."""
 
@@ -44,7 +60,7 @@ class Store:
         self.folder, self.recipe = folder, recipe
         self._pending: dict[int, Tensor] = {}
         self._flushed = time.monotonic()
-        self._maps: dict[int, Tensor] = {}
+        self._maps: dict[int, NDArray[np.float16]] = {}
         self.refresh()
 
     @classmethod
@@ -84,13 +100,11 @@ class Store:
         assert self.shape
         rows = self._order[np.searchsorted(self._keys, keys.ravel())]
         shards = np.searchsorted(self._starts, rows, "right") - 1
-        features = torch.empty(len(rows), *self.shape, dtype=torch.float16)
-        target = features.numpy()
-        for index, (shard, row) in enumerate(zip(shards.tolist(), rows - self._starts[shards], strict=True)):
-            if shard not in self._maps:
-                self._maps[shard] = self._open(self._shards[shard], "features")
-            target[index] = self._maps[shard].numpy()[row]
-        return features.view(*keys.shape, *self.shape)
+        for shard in set(shards.tolist()) - self._maps.keys():
+            self._maps[shard] = self._open(self._shards[shard], "features").numpy()
+        entries = [self._maps[shard][row] for shard, row in zip(shards, rows - self._starts[shards], strict=True)]
+        _prefetch(entries)
+        return torch.from_numpy(np.stack(entries)).view(*keys.shape, *self.shape)
 
     def add(self, keys: Keys, features: Tensor, origin: object) -> None:
         """Add (rows, N, D). `origin` names them in an error."""

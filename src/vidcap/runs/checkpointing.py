@@ -54,8 +54,6 @@ class Checkpoints(Checkpoint):
 
     def on_train_start(self, trainer: pl.Trainer, module: pl.LightningModule) -> None:
         self.saved_at = time.monotonic()
-        # A checkpoint from within an epoch holds this counter, the x-axis of the logs, one too low.
-        trainer.fit_loop.epoch_loop._batches_that_stepped = trainer.global_step
         for logger in trainer.loggers:
             if isinstance(logger, CsvLog):
                 logger.rewind(trainer.global_step)
@@ -115,6 +113,8 @@ class Checkpoints(Checkpoint):
 
     def on_train_batch_start(self, trainer: pl.Trainer, *_: Any) -> None:
         self._exit_if_stopping(trainer)  # not at the end of the saved step, which has yet to be logged
+        # The x-axis of the logs, which Lightning can leave one off after resuming.
+        trainer.fit_loop.epoch_loop._batches_that_stepped = trainer.global_step
 
     def _exit_if_stopping(self, trainer: pl.Trainer) -> None:
         if self.stopping:

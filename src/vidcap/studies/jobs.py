@@ -84,12 +84,16 @@ def _after_shared_warmup(study: Study, experiment: Experiment, seed: int, after:
     if not epochs or options["warmup_steps"] or not total or total <= epochs:
         return experiment
     supervised = {
-        "model": {"class_path": "vidcap.methods.Supervised", "init_args": {"schedule": "constant"}},
+        "model": {
+            "class_path": "vidcap.methods.Supervised",
+            "init_args": {"schedule": "constant", "ensemble_with": None},
+        },
         "data": {"init_args": {"unlabelled": None, "unlabelled_batch_size": 1, "views": 0}},
         "trainer": {"max_epochs": epochs},
     }
     warmup = replace(experiment, config=merge(experiment.config, supervised | _naming(study, WARMUP)))
-    after.append(Job(WARMUP, seed, warmup, test=False, after=list(after)))
+    start = [job for job in after if str(job.folder.path) == options["init_from"]]
+    after.append(Job(WARMUP, seed, warmup, test=False, after=start))
     joint = {
         "model": {"init_args": {"warmup_epochs": 0, "init_from": str(after[-1].folder.path / LAST)}},
         "trainer": {"max_epochs": total - epochs},

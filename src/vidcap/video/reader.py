@@ -87,6 +87,8 @@ def _open(path: Path) -> Iterator[tuple[InputContainer, VideoStream]]:
             stream = streams[0]
             if stream.codec_context is None:
                 raise UnreadableVideo(path, "its video codec is not supported")
+            if not stream.width:  # what FFmpeg reports after refusing to allocate a frame
+                raise UnreadableVideo(path, f"damaged, or its frames are over the limit of {MAX_SIDE} a side")
             if max(stream.width, stream.height) > MAX_SIDE:
                 raise UnreadableVideo(path, f"{stream.width}x{stream.height} is over the limit of {MAX_SIDE} a side")
             yield container, stream

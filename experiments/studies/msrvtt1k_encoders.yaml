@@ -1,0 +1,13 @@
+# APML's encoders on 600 real clips; sized for two cores.
+base: supervised_msrvtt1k
+arms:
+  global:
+  semantic:
+    set:
+      model.encoders: [global, semantic]
+      data.features.actions: {type: actions, of: appearance}
+  local:
+    set:
+      model.encoders: [global, semantic, {type: local, size: 128, label_size: 32}]
+      data.features.actions: {type: actions, of: appearance}
+      data.features.objects: {type: scene_graph, size: 224, frames: 2}
