@@ -55,7 +55,7 @@ class CaptionDataModule(pl.LightningDataModule):
         lighter: A cheaper experiment to suggest when features must be extracted.
     """
 
-    name: ClassVar[str] = "data"  # of the default folder
+    folder_name: ClassVar[str] = "data"  # of the default folder
 
     def __init__(
         self,
@@ -84,7 +84,7 @@ class CaptionDataModule(pl.LightningDataModule):
         require_at_least(1, frames=frames, batch_size=batch_size, captions_per_clip=captions_per_clip)
         require_at_least(1, steps_per_epoch=steps_per_epoch, eval_batch_size=eval_batch_size, max_words=max_words)
         require_at_least(1, labelled_clips=labelled_clips, unlabelled_batch_size=unlabelled_batch_size)
-        self.root = Path(root).expanduser().absolute() if root else data_dir() / self.name
+        self.root = Path(root).expanduser().absolute() if root else data_dir() / self.folder_name
         self._features = {k: v for k, v in (features or {"appearance": "image"}).items() if v is not None}
         require(self._features, "data.features names no source")
         make_recipes(self._features, frames)  # refuses a bad source before any long work
@@ -118,7 +118,7 @@ class CaptionDataModule(pl.LightningDataModule):
     @property
     def folders(self) -> tuple[Path, Path]:
         """Where files may be: the root, and the place for downloads when that is read-only."""
-        return self.root, cache_dir() / "downloads" / self.name
+        return self.root, cache_dir() / "downloads" / self.folder_name
 
     @property
     def download_folder(self) -> Path:

@@ -40,7 +40,7 @@ class Demo(CaptionDataModule):
         held_out_clips: Clips to validate on, and as many to test on.
     """
 
-    name = "demo"
+    folder_name = "demo"
 
     def __init__(self, train_clips: int = 240, held_out_clips: int = 40, **kwargs: Any) -> None:
         super().__init__(**kwargs)

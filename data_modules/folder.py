@@ -21,7 +21,7 @@ class Folder(CaptionDataModule):
         validation_share: Of the training clips, held out when the file marks none for validation.
     """
 
-    name = "folder"
+    folder_name = "folder"
 
     def __init__(self, captions: str | None = None, validation_share: float = 0.1, **kwargs: Any) -> None:
         super().__init__(**kwargs)

@@ -25,7 +25,7 @@ class MSRVTT(CaptionDataModule):
         url: The archive to download when videos or annotations are missing.
     """
 
-    name = "msrvtt"
+    folder_name = "msrvtt"
 
     def __init__(
         self, url: str = "https://www.robots.ox.ac.uk/~maxbain/frozen-in-time/data/MSRVTT.zip", **kwargs: Any
@@ -69,12 +69,12 @@ class MSRVTT1k(MSRVTT):
     Scores on it cannot be compared with published ones. Without a folder of its own, it reads MSR-VTT's.
     """
 
-    name = "msrvtt1k"
+    folder_name = "msrvtt1k"
 
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         if not kwargs.get("root") and not self.root.exists():
-            self.root = data_dir() / MSRVTT.name
+            self.root = data_dir() / MSRVTT.folder_name
 
     def read_clips(self) -> list[Clip]:
         numbers = read_own_json(Path(__file__).with_name("msrvtt1k_split.json"))

@@ -22,7 +22,7 @@ class MSVD(CaptionDataModule):
         md5: Of `YouTubeClips.tar`.
     """
 
-    name = "msvd"
+    folder_name = "msvd"
 
     def __init__(
         self,

@@ -28,7 +28,7 @@ class Videos(CaptionDataModule):
 POOLS: Family[CaptionDataModule] = Family(
     "unlabelled pool",
     CaptionDataModule,
-    {"videos": Videos, **{data.name: data for data in (MSVD, MSRVTT, MSRVTT1k, VATEX, Demo)}},
+    {"videos": Videos, **{data.folder_name: data for data in (MSVD, MSRVTT, MSRVTT1k, VATEX, Demo)}},
 )
 
 

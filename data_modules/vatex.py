@@ -27,7 +27,7 @@ class VATEX(CaptionDataModule):
         url: The folder to download the annotations from.
     """
 
-    name = "vatex"
+    folder_name = "vatex"
 
     def __init__(
         self,

@@ -78,7 +78,8 @@ class Family(Generic[T]):
         """The checked spec, with every default written out."""
         options = {"type": spec} if isinstance(spec, str) else dict(spec)
         name = options.pop("type", None)
-        require(isinstance(name, str), f"{self.what} {spec} needs a `type`, such as {next(iter(self.built_in))}")
+        if not isinstance(name, str):
+            raise VidcapError(f"{self.what} {spec} needs a `type`, such as {next(iter(self.built_in))}")
         return {"type": name, **check_options(self.class_of(name), options, f"{self.what} {name}", self.supplied)}
 
     def build(self, spec: Spec, **supplied: Any) -> T:

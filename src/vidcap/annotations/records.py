@@ -127,7 +127,7 @@ def _line_rows(text: str, path: Path) -> Rows:
     """With no header to go by, anything that does not look like an id and a caption is refused."""
     require(
         path.suffix.lower() != ".csv",
-        f"{path}: no header found with a video and a caption column; name them in the first line, as in `video,caption`",
+        f"{path}: no header found with a video and a caption column; put one first, as in `video,caption`",
     )
     tabs = "\t" in text
     for number, line in enumerate(text.split("\n"), 1):

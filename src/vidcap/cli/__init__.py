@@ -22,7 +22,7 @@ class _Messages(logging.Handler):
 def main(arguments: Sequence[str] | None = None) -> int:
     arguments = list(sys.argv[1:] if arguments is None else arguments)
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # an ASCII locale must not lose a caption
+        sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")  # whatever the locale can spell
     log = logging.getLogger("vidcap")
     log.handlers, log.propagate = [_Messages()], False
     log.setLevel(logging.INFO if os.environ.get("LOCAL_RANK", "0") == "0" else logging.ERROR)

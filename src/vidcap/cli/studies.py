@@ -87,7 +87,9 @@ def dashboard(options: argparse.Namespace) -> int:
     import wandb
 
     try:
-        print(workspace(options.entity or wandb.Api().default_entity, options.project).save().url)
+        entity = options.entity or wandb.Api().default_entity
+        require(entity, "your W&B account has no default entity; pass --entity")
+        print(workspace(str(entity), options.project).save().url)
     except wandb.Error as error:
         raise VidcapError(f"W&B: {error}") from error
     return 0

@@ -27,6 +27,8 @@ from vidcap.models.masking import MASKINGS, Mask
 from vidcap.parts import Spec, import_class
 from vidcap.text.vocabulary import Vocabulary
 
+CHECK_FINITE_EVERY = 20  # steps; a check waits for the device
+
 Terms = dict[str, Tensor]
 _PROGRESS = ("chosen", "figures", "batches_done", "batches_before")  # attributes kept in checkpoints
 
@@ -195,7 +197,7 @@ class CaptionModule(EvaluationHooks):
         fused = self.device.type in ("cpu", "cuda")
         optimizer = torch.optim.AdamW(parameters, self.learning_rate, weight_decay=self.weight_decay, fused=fused)
         # Leave unscaling to the precision plugin. Otherwise Lightning refuses to clip under mixed precision.
-        optimizer._step_supports_amp_scaling = False  # type: ignore[attr-defined]
+        optimizer._step_supports_amp_scaling = False
         return optimizer
 
     def on_train_batch_start(self, batch: Batch, batch_idx: int) -> None:
@@ -210,7 +212,7 @@ class CaptionModule(EvaluationHooks):
         self.batches_done += 1
         detached = {name: value.detach().float() for name, value in terms.items()}
         self.finite.see(detached)
-        if self.batches_done % max(1, self.trainer.log_every_n_steps) == 0:
+        if self.batches_done % CHECK_FINITE_EVERY == 0:
             self.finite.check()
         for name, value in detached.items():
             self.log(f"train/{name}", value, batch_size=1, prog_bar=name == "loss")

@@ -94,8 +94,8 @@ class Saved:
             source.append(like[0])
         weights = self.captioner_weights
         for key, target in captioner.state_dict().items():
-            group, index, *rest = key.split(".")
-            old = weights[".".join((group, str(source[int(index)]), *rest)) if group in ("decoders", "heads") else key]
+            group, number, *rest = key.split(".")
+            old = weights[".".join((group, str(source[int(number)]), *rest)) if group in ("decoders", "heads") else key]
             if group == "heads" and rest == ["bias"]:
                 target.fill_(old.min())  # a new word starts as unlikely as the rarest old one
             (target[: len(old)] if group in ("heads", "embedding") else target).copy_(old)

@@ -61,7 +61,7 @@ class SemiSupervised(CaptionModule):
     @property
     def needs(self) -> Needs:
         stored = self.views if self.augmentation == "auto_augment" else 0
-        warmup = {"warmup_epochs": self.warmup_epochs, "warmup_steps": self.warmup_steps}
+        warmup: dict[str, Any] = {"warmup_epochs": self.warmup_epochs, "warmup_steps": self.warmup_steps}
         return replace(super().needs, unlabelled=True, unlabelled_views=stored, **warmup)
 
     def check_plan(self, outline: DataInfo, max_epochs: int | None) -> None:

@@ -69,7 +69,8 @@ def essentials(experiment: Experiment) -> dict[str, Any]:
     config = completed(experiment)
     kept: dict[str, Any] = {}
     for section, neutral in _WITHOUT_EFFECT.items():
-        cls, values = pl.Trainer, config.get(section, {})
+        cls: type = pl.Trainer
+        values = config.get(section, {})
         if section in CLASS_SECTIONS:
             cls, values = class_of(experiment, section), values["init_args"]
             kept[section] = config[section]["class_path"]

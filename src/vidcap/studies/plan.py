@@ -115,7 +115,8 @@ def _validated(content: dict[str, Any], path: Path) -> StudyFile:
     except pydantic.ValidationError as error:
         first = error.errors()[0]
         if first["type"] == "extra_forbidden":
-            section = {"arms": ArmFile, "paper": PaperFile}.get(str(first["loc"][0]), StudyFile)
+            sections: dict[int | str, type[_Section]] = {"arms": ArmFile, "paper": PaperFile}
+            section = sections.get(first["loc"][0], StudyFile)
             raise VidcapError(f"{path}: {unknown('key', first['loc'][-1], section.model_fields)}") from None
         raise VidcapError(f"{path}: {'.'.join(map(str, first['loc']))}: {first['msg']}") from None
 

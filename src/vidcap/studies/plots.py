@@ -2,6 +2,7 @@
 
 import io
 from collections import defaultdict
+from typing import Any
 
 import numpy as np
 from matplotlib import colormaps, rc_context
@@ -12,7 +13,7 @@ from vidcap.runs.loggers import read_log
 from vidcap.studies.comparison import Comparison
 
 CURVES = {"val/CIDEr": "Validation CIDEr", "train/cross_entropy": "Training cross-entropy", "train/reward": "Reward"}
-_STYLE = {"font.size": 9, "axes.spines.top": False, "axes.spines.right": False, "text.parse_math": False}
+_STYLE: Any = {"font.size": 9, "axes.spines.top": False, "axes.spines.right": False, "text.parse_math": False}
 _COLOURS = [colormaps["tab20"](index) for index in (*range(0, 20, 2), *range(1, 20, 2))]
 
 
@@ -80,9 +81,8 @@ def _consistency(comparison: Comparison) -> Figure | None:
     figure = Figure((10, 3.2), layout="constrained")
     axes = figure.subplots()
     for name, seeds in comparison.consistency.items():
-        axes.scatter(
-            *(np.concatenate([seed[key] for seed in seeds]) for key in ("CIDEr", "distance")), label=name, s=14
-        )
+        cider, distance = (np.concatenate([seed[key] for seed in seeds]) for key in ("CIDEr", "distance"))
+        axes.scatter(cider, distance, label=name, s=14)
     axes.set(xlabel="validation CIDEr", ylabel="consistency distance")
     axes.legend(frameon=False)
     return figure

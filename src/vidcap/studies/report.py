@@ -70,8 +70,10 @@ def _details(row: Row, split: str) -> dict[str, dict[str, Any]]:
 
 
 def _frames(video: str | None) -> list[str]:
+    if video is None:
+        return []
     try:
-        frames = read_frames(Path(video), FRAMES) if video else []
+        frames = read_frames(Path(video), FRAMES)
     except UnreadableVideo:  # the runs may have come from another machine
         return []
     images = []
