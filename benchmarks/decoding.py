@@ -5,7 +5,7 @@ import torch
 from pycocoevalcap.cider.cider import Cider
 
 from benchmarks import lengths
-from benchmarks.timing import DEVICE, interleaved
+from benchmarks.timing import DEVICE, fewer, interleaved
 from benchmarks.training import MSVD, bart, build, features
 from vidcap.annotations.predictions import read_references
 from vidcap.batch import Clips
@@ -47,7 +47,7 @@ def beam(repeats):
                 found = search.beam(members_of(captioner, [0], Clips([], {"x": values})), 5, 1.0)
             assert [len(tokens) for tokens in found] == (ends + 1).clamp(max=30).tolist()
 
-    times = interleaved({"baseline_s": baseline, "ours_s": ours}, repeats)
+    times = interleaved({"baseline_s": baseline, "ours_s": ours}, fewer(repeats))
     return [{"work": "Beam 5, 670 clips", **times}]
 
 

@@ -17,7 +17,8 @@ FRAMES, VIEWS = 16, [0, 1, 2]
 
 @torch.no_grad()
 def extraction(repeats):
-    videos = find_videos(data_dir() / "msvd")[: 32 if DEVICE.type == "cuda" else 12]
+    videos = find_videos(data_dir() / "msvd")
+    videos = videos[:: max(1, len(videos) // (32 if DEVICE.type == "cuda" else 5))]
     if not videos:
         print("Skipping extraction: it needs MSVD clips under VIDCAP_DATA/msvd")
         return []

@@ -18,7 +18,7 @@ from vidcap.data_modules import CaptionDataModule, Clip
 from vidcap.features.feature_set import FeatureSet
 from vidcap.methods import APML
 
-FRAMES, STEPS = 32, 9
+FRAMES, STEPS = 32, 7
 
 
 class Synthetic(CaptionDataModule):

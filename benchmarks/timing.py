@@ -31,6 +31,11 @@ def interleaved(contenders, repeats):
     return {name: statistics.median(each[name] for each in rounds) for name in contenders}
 
 
+def fewer(repeats):
+    """For work whose rounds take minutes on a CPU."""
+    return repeats if DEVICE.type == "cuda" else max(1, repeats - 1)
+
+
 def process_megabytes(field):
     return int(re.search(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())[1]) / 1024
 

@@ -8,7 +8,7 @@ import torch
 from torch.nn import functional as F
 
 from benchmarks import lengths
-from benchmarks.timing import DEVICE, interleaved, profile
+from benchmarks.timing import DEVICE, fewer, interleaved, profile
 from tests import textbook
 from tests.helpers import data_info
 from vidcap.batch import Batch, Captions, Clips
@@ -91,8 +91,7 @@ def sc_ssl(repeats):
 
     names = {"SC-SSL, K = 10": K, "SC-SSL, one view": 1}
     contenders = {name: stepper(module, functools.partial(ours, views), fused=True) for name, views in names.items()}
-    slow_repeats = repeats if DEVICE.type == "cuda" else max(1, repeats - 1)  # a round takes minutes on a CPU
-    return compare(stepper(module, baseline, fused=False), contenders, slow_repeats, baseline_memory=False)
+    return compare(stepper(module, baseline, fused=False), contenders, fewer(repeats), baseline_memory=False)
 
 
 def bart():
