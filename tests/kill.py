@@ -35,7 +35,12 @@ def _run(arguments, folder):
 def _phase(folder):
     if list(folder.glob("run/checkpoints/.*.partial")):
         return "checkpoint write"
-    return "training" if (folder / "run/metrics.csv").exists() else "data and features"
+    return "training" if _saved_at(folder) else "data and features"
+
+
+def _saved_at(folder):
+    last = folder / "run/checkpoints/last.ckpt"
+    return last.exists() and last.stat().st_mtime_ns
 
 
 def survives_kills(arguments, root, kills, seed):
@@ -57,11 +62,18 @@ def survives_kills(arguments, root, kills, seed):
 
     whole, parts, moments, phases = root / "whole", root / "parts", random.Random(seed), Counter()
     seconds = finish(whole)
+    preparing = seconds - (time.time() - min(path.stat().st_mtime for path in whole.glob("run/validations/*")))
     for kill in range(kills):
         process = start(parts)
-        process.join(moments.uniform(0.2, 2.2) * seconds / kills + moments.uniform(0, min(2, seconds / 8)))
-        while kill % 3 == 2 and _phase(parts) == "training" and process.is_alive():  # wait for a write
-            pass
+        if kill < kills // 3:  # anywhere in start-up and extraction
+            process.join(moments.uniform(0.2, 0.6) * preparing)
+        else:  # after some more training, and every other time during a write
+            saved = _saved_at(parts)
+            while _saved_at(parts) == saved and process.is_alive():
+                time.sleep(0.005)
+            process.join(moments.uniform(0, (seconds - preparing) / kills))
+            while kill % 2 == 0 and _phase(parts) == "training" and process.is_alive():
+                pass
         if process.is_alive():
             os.killpg(process.pid, signal.SIGKILL)
         process.join()

@@ -1,5 +1,6 @@
 # APML's encoders on 600 real clips; sized for two cores.
 base: supervised_msrvtt1k
+seeds: [0, 1]
 arms:
   global:
   semantic:

@@ -43,9 +43,9 @@ def _inline(kind: str, content: bytes) -> str:
 
 
 def _clips(comparison: Comparison) -> list[dict[str, Any]]:
-    """Those on which the rows' CIDEr, averaged over seeds, is farthest apart."""
+    """Those on which the rows' CIDEr is farthest apart, both over all seeds and in the first, which is shown."""
     rows = [row for row in comparison.rows if row.clips == comparison.rows[0].clips]
-    spread = np.ptp([row.by_clip["CIDEr"].mean(0) for row in rows], axis=0)
+    spread = np.ptp([[row.by_clip["CIDEr"].mean(0), row.by_clip["CIDEr"][0]] for row in rows], axis=0).min(0)
     one_for_each_run = {row.trials[0].origin: row for row in reversed(rows)}
     details = {row.name: _details(row, comparison.split) for row in reversed(one_for_each_run.values())}
     clips = []
