@@ -71,7 +71,7 @@ def survives_kills(arguments, root, kills, seed):
             saved = _saved_at(parts)
             while _saved_at(parts) == saved and process.is_alive():
                 time.sleep(0.005)
-            process.join(moments.uniform(0, (seconds - preparing) / kills))
+            process.join(moments.uniform(0, (seconds - preparing) / kills / 2))
             while kill % 2 == 0 and _phase(parts) == "training" and process.is_alive():
                 pass
         if process.is_alive():

@@ -40,7 +40,11 @@ def test_pool_clips_that_overlap_held_out_ones_are_left_out(vidcap):
         noise_video(f"pool/{name}.mp4", seed)
     shutil.copy(root / "clip4.mp4", "pool/copy.mp4")
     vidcap("run", "sc_ssl_folder", "data.root=mine", "data.unlabelled=[pool]", "run_dir=run", *QUICK)
-    assert load("run/results.json")["unlabelled"] == {"clips": 2, "left_out": 2}
+    results = load("run/results.json")
+    assert results["unlabelled"] == {"clips": 2, "left_out": 2}
+    Path("run/results.json").unlink()  # as if killed between training and scoring
+    vidcap("run", "sc_ssl_folder", "data.root=mine", "data.unlabelled=[pool]", "run_dir=run", *QUICK)
+    assert load("run/results.json") == results
 
 
 def test_a_pool_with_other_features_is_refused_by_name(vidcap):

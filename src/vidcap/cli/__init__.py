@@ -41,5 +41,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except VidcapError as error:
         print(f"vidcap: error: {error}", file=sys.stderr)
         return 1
+    except BrokenPipeError:  # as in `vidcap list | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
     except KeyboardInterrupt:
         return 130

@@ -36,6 +36,12 @@ class Recording(pl.Callback):
     def setup(self, trainer: pl.Trainer, module: pl.LightningModule, stage: str) -> None:
         if trainer.is_global_zero:
             self.check_inputs(trainer.world_size if stage == "fit" else None)
+            # Noted now, as a later start that only evaluates will not read the training clips.
+            corpus, account = self.data.corpus, self.folder.record.get("account", {})
+            account["missing"] = account.get("missing", {}) | corpus.missing
+            if corpus.splits["unlabelled"]:
+                account["unlabelled"] = {"clips": len(corpus.splits["unlabelled"]), "left_out": self.data.left_out}
+            self.folder.note(account=account)
 
     # Callbacks run before the module's own hook, which scores. So captions survive a failure of Java.
     def on_validation_epoch_end(self, trainer: pl.Trainer, module: pl.LightningModule) -> None:
@@ -78,14 +84,11 @@ class Recording(pl.Callback):
     def _write_scores(self, trainer: pl.Trainer, split: str) -> None:
         model, corpus, outcome = self.model, self.data.corpus, self.model.outcome
         assert outcome
-        results = {"format": FORMAT, "systems": {}, "missing": {}, **self.folder.results}
+        results = {"format": FORMAT, "systems": {}, **self.folder.results, **self.folder.record["account"]}
         coverage = {"clips": len(outcome.references), "listed_clips": corpus.listed[split]}
         results[split] = outcome.scores[model.chosen] | coverage
         for system, scores in outcome.scores.items():
             results["systems"].setdefault(system, {})[split] = scores | coverage
-        results["missing"] |= corpus.missing
-        if corpus.splits["unlabelled"]:
-            results["unlabelled"] = {"clips": len(corpus.splits["unlabelled"]), "left_out": self.data.left_out}
         results |= {"chosen": model.chosen, "step": model.batches_done, "figures": model.figures}
         results |= {"language": self.data.language, "scoring": scoring_method(self.data.language)}
         write_json(self.folder.path / "results.json", results)
