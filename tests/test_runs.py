@@ -200,6 +200,26 @@ def test_wandb_logs_offline_without_a_login(vidcap, monkeypatch):
     assert sorted(os.listdir()) == ["run"]
 
 
+def test_chinese_goes_through_training_wandb_and_caption(vidcap, monkeypatch):
+    monkeypatch.setenv("WANDB_MODE", "offline")
+    monkeypatch.setenv("WANDB_DATA_DIR", "replaced")
+    rows = [f"clip{index},一只猫在草地上奔跑。" for index in range(8)]
+    (user_folder("mine") / "captions.csv").write_text("\n".join(["video,caption", *rows]), encoding="utf-8")
+    arguments = [
+        "run",
+        "supervised_folder",
+        *SMALL,
+        "data.root=mine",
+        "model.learning_rate=0.02",
+        "trainer.max_epochs=1",
+    ]
+    assert "choose 'zh'" in vidcap(*arguments, fails=True)
+    vidcap(*arguments, "data.language=zh", "data.steps_per_epoch=200", "run_dir=run")
+    assert json.loads(vidcap("caption", "run", "mine/clip0.mp4", "--json"))["caption"] == "一只猫在草地上奔跑"
+    (table,) = Path("run/wandb").glob("offline-run-*/files/media/table/**/*.json")
+    assert "一只猫在草地上奔跑" in load(table)["data"][0]
+
+
 def test_no_login_means_offline(monkeypatch, tmp_path):
     from vidcap.runs.loggers import wandb_mode
 

@@ -78,7 +78,14 @@ def test_real_vatex_captions_train_and_score(language, real, vidcap):
         "model.width=32",
         "model.learning_rate=0.01",
     ]
-    vidcap(*arguments, "data.labelled_clips=80", "model.warmup_epochs=5", "trainer.max_epochs=6")
+    vidcap(
+        *arguments,
+        "data.labelled_clips=80",
+        "data.batch_size=20",
+        "data.unlabelled_batch_size=10",
+        "model.warmup_epochs=5",
+        "trainer.max_epochs=6",
+    )
     results = load("run/results.json")
     assert results["test"]["clips"] == 30 and results["test"]["BLEU-1"] > 20 and results["test"]["METEOR"] > 0
     assert load("run/predictions.json")[0]["caption"].isascii() == (language == "en")

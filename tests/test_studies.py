@@ -99,6 +99,8 @@ def test_every_dashboard_key_is_logged_and_the_sweep_command_runs(vidcap, monkey
     vidcap("run", "apml_demo", *sweep["command"][4:-1], *trial, *TINY, "trainer.log_every_n_steps=1")
     vidcap("run", "apml_demo", *trial, *TINY, "trainer.log_every_n_steps=1")
     vidcap("run", "sc_ssl_demo", *TINY_SEMI, "trainer.log_every_n_steps=1", "--no-test")
+    starts = list(Path("runs/apml_demo").glob("*/wandb/offline-run-*"))
+    assert len(starts) == 2 and len({start.name.rpartition("-")[2] for start in starts}) == 1  # one W&B run
     logged = ""
     for log in Path("runs").glob("*/*/wandb/offline-run-*/*.wandb"):
         logged += subprocess.run(

@@ -1,4 +1,4 @@
-# Supervised training against APML on generated clips; about five minutes on two cores.
+# Supervised training against APML on generated clips; some minutes on two cores.
 base: apml_demo
 seeds: [0, 1]
 arms:
