@@ -56,6 +56,17 @@ def test_a_batch_equals_one_by_one(seed, team, size):
     assert all(tokens[0] != 0 and 1 not in tokens and len(tokens) <= 6 for tokens in alone)
 
 
+def test_poor_captions_that_end_early_do_not_cut_off_the_best(monkeypatch):
+    def log_probs(self, tokens):  # 2, 3, 4, 5, 6, END is almost sure, and END is otherwise the runner-up
+        logits = torch.zeros(*tokens.shape, 12, device=tokens.device)
+        logits[..., 0] = 3
+        return logits.scatter(-1, (tokens.clamp(min=1)[..., None] + 1) % 7, 12).log_softmax(-1)
+
+    monkeypatch.setattr(search.Ensemble, "log_probs", log_probs)
+    monkeypatch.setattr(search.Ensemble, "select", lambda *_: None)
+    assert search.beam(members_of(peaked(0), [0], random_clips(1, 1)), 2, 1.0) == [[2, 3, 4, 5, 6, 0]]
+
+
 @given(seeds)
 def test_beam_1_equals_greedy(seed):
     captioner = peaked(seed)

@@ -107,7 +107,8 @@ def sample(
 def beam(members: Sequence[Member], size: int, length_penalty: float = 0.0) -> list[Tokens]:
     """The ended caption with the highest log-probability / length ** `length_penalty`.
 
-    A clip is done when `size` of its captions have ended, or no other can beat the best of them.
+    A clip is done when no unfinished caption could beat the best ended one or, once `size` have ended, when none
+    is ahead of it.
     """
     if size == 1:
         return greedy(members)
@@ -132,8 +133,9 @@ def beam(members: Sequence[Member], size: int, length_penalty: float = 0.0) -> l
         best_score[live] = torch.maximum(top, best_score[live])
         scores, ended = scores.masked_fill(ends, -math.inf), ended + ends.sum(1)
 
-        hope = scores.amax(1) / limit**length_penalty
-        going = ((ended < size) & (hope > best_score[live])).nonzero()[:, 0]
+        # Stopping at `size` endings alone would let a few poor captions cut off the best one.
+        horizon = torch.where(ended < size, limit, length)
+        going = (scores.amax(1) / horizon**length_penalty > best_score[live]).nonzero()[:, 0]
         if len(going) == 0:
             break
         ensemble.select(going if len(going) < len(live) else None, parents[going])
