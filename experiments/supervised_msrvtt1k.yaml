@@ -2,8 +2,8 @@
 model:
   class_path: vidcap.methods.Supervised
   init_args:
-    width: 192
-    learning_rate: 2e-3
+    width: 128
+    learning_rate: 8e-3
     schedule: cosine
     beam_size: 3
 data:
@@ -19,9 +19,10 @@ data:
         compute_if_absent: true
     frames: 8
     views: 2
-    captions_per_clip: 2
+    batch_size: 128
+    captions_per_clip: 4
     min_word_count: 3
     max_words: 20
 trainer:
-  max_epochs: 8
+  max_epochs: 6
   gradient_clip_val: 5.0

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from vidcap.batch import Captions, Clips, DataInfo
@@ -53,6 +54,10 @@ class Captioner(nn.Module):
         self.dropout = Dropout(dropout)
         self.add_module("decoders", nn.ModuleList(DECODERS.build(s, width=width, dropout=dropout) for s in decoders))
         self.add_module("heads", nn.ModuleList(nn.Linear(width, len(data.words)) for _ in decoders))
+        # Adam's steps are small beside PyTorch's unit-variance embeddings, and beside the spread of word frequencies.
+        nn.init.normal_(self.embedding.weight, std=0.2)
+        for head in self.heads:
+            head.bias.detach().copy_(-torch.arange(1, len(data.words) + 1).log())  # Zipf's law; common words are first
 
     def describe(self, clips: Clips) -> list[Tensor]:
         """Each encoder's description of the frames."""
