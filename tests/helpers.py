@@ -15,6 +15,7 @@ from vidcap.batch import Batch, Captions, Clips, DataInfo
 REPOSITORY = Path(__file__).parents[1]
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 SMALL_BERT = "sentence-transformers/all-MiniLM-L6-v2"
+SIGLIP = "google/siglip-base-patch16-224"
 BACKBONE = "{type: image, model: timm/resnet18.a1_in1k, size: 32}"
 SMALL = [f"data.features.appearance={BACKBONE}", "data.frames=4", "model.width=16", "data.num_workers=0"]
 TINY = [*SMALL, "data.train_clips=12", "data.held_out_clips=7", "data.batch_size=16", "trainer.max_epochs=2"]
@@ -30,6 +31,10 @@ def built(method, info=None, seed=0, **options):
     torch.manual_seed(seed)
     module = method(**{"width": 8, "dropout": 0.0, **options})
     module.build(info or data_info())
+    if grounding := module.captioner.grounding:
+        grounding.fit(torch.randn(len(grounding.words), 6), [random_clips(9, 1, seed=9).to("cpu")])
+        for gate in module.captioner.gates:
+            gate.reset_parameters()
     return module.to(DEVICE)
 
 
@@ -96,6 +101,18 @@ def user_folder(root, clips=8, splits=None):
         rows.append(f"clip{index}.mp4,{caption}" + (f",{splits[index]}" if splits else ""))
     Path(root, "captions.csv").write_text("\n".join(["video,caption" + ",split" * bool(splits), *rows]))
     return Path(root)
+
+
+def tiny_image_text_model(folder="siglip"):
+    """SigLIP's class and tokenizer, with random weights, for 32 px frames."""
+    from transformers import AutoTokenizer, SiglipConfig, SiglipModel
+
+    small = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
+    torch.manual_seed(0)
+    SiglipModel(SiglipConfig(text_config=small, vision_config=small | {"image_size": 32})).save_pretrained(folder)
+    AutoTokenizer.from_pretrained(SIGLIP).save_pretrained(folder)
+    Path(folder, "preprocessor_config.json").write_text(json.dumps({"image_mean": [0.5] * 3, "image_std": [0.5] * 3}))
+    return folder
 
 
 def load(path):

@@ -7,7 +7,7 @@ from torch.nn import functional as F
 
 from tests import textbook
 from tests.helpers import assert_close, built, gradients, random_batch
-from vidcap.losses import chunks
+from vidcap.losses import word_scores
 from vidcap.methods import APML, Supervised
 from vidcap.models.dropout import Dropout
 from vidcap.models.masking import Mask, mask_accuracy
@@ -30,10 +30,13 @@ TRANSFORMER = {"type": "transformer", "layers": 2, "heads": 2}
         ),
         (["gru"] * 5, "soft", 2, {}),
         (["gru"], None, 3, {}),
+        (["gru", TRANSFORMER], None, 3, {"grounding": "x"}),
+        (["gru", "lstm"], {"type": "hard", "frames": 2}, 2, {"grounding": "x"}),
+        (["gru", "lstm"], "soft", 2, {"grounding": "x"}),
     ],
 )
 def test_loss_and_gradients_equal_the_equations(decoders, masking, views, extra, monkeypatch):
-    monkeypatch.setattr(chunks, "CPU_LOGITS", 200)  # several chunks
+    monkeypatch.setattr(word_scores, "CPU_LOGITS", 200)  # several chunks
     module = built(APML, decoders=decoders, masking=masking, mimicry_weight=0.7, intrinsic_weight=1.3, **extra)
     batch, sequences, clip, embeddings = random_batch(views)
     batch.clips.view_weight = 2.5

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from tests.helpers import TINY, TINY_SEMI, command, in_subprocess, load, same_weights, weights
+from tests.helpers import TINY, TINY_SEMI, command, in_subprocess, load, same_weights, tiny_image_text_model, weights
 from vidcap.features.store import Store
 
 TWO = ["trainer.accelerator=cpu", "trainer.devices=2", "trainer.strategy=ddp"]
@@ -21,6 +21,15 @@ METHODS = {
     ],
     "APML": ["apml_demo", *TINY, f"model.decoders=[gru, {TRANSFORMER}]", "model.masking=soft"],
     **{name: ["sc_ssl_demo", *TINY_SEMI, f"model.class_path=vidcap.methods.{name}"] for name in SEMI},
+    "agreement": ["sc_ssl_demo", *TINY_SEMI, "model.reward=agreement"],
+    "SCST": ["supervised_demo", *TINY, "model.class_path=vidcap.methods.SCST", "model.cross_entropy_weight=0.1"],
+    "grounded": [
+        "apml_demo",
+        *TINY,
+        "data.features.appearance={type: image, model: siglip, size: 32}",
+        "model.grounding=appearance",
+        "model.consensus=4",
+    ],
 }
 
 
@@ -49,9 +58,11 @@ def test_two_processes_have_the_gradients_and_scores_of_one(vidcap):
     torch.testing.assert_close(gradients("two"), gradients("one"), rtol=1e-3, atol=1e-5)
     assert len(load("two/predictions.json")) == 7 and load("two/predictions.json") == load("one/predictions.json")
     assert load("two/results.json")["test"] == load("one/results.json")["test"]
+    assert load("two/results.json")["figures"] == pytest.approx(load("one/results.json")["figures"], rel=1e-3)
 
 
 def test_every_method_trains_on_two_processes_without_unused_parameters(vidcap):
+    tiny_image_text_model("siglip")
     vidcap("extract", *METHODS["APML"])
     runs = [
         ["run", *arguments, "data.steps_per_epoch=3", f"run_dir={name}", *TWO, "--no-test"]
@@ -67,6 +78,8 @@ def test_every_method_trains_on_two_processes_without_unused_parameters(vidcap):
 
 @pytest.mark.parametrize("method", METHODS)
 def test_bf16_trains_every_weight(method, vidcap):
+    if method == "grounded":
+        tiny_image_text_model("siglip")
     arguments = ["run", *METHODS[method], "trainer.precision=bf16-mixed", "data.steps_per_epoch=2", "--no-test"]
     vidcap(*arguments, "run_dir=run")
     saved = torch.load("run/checkpoints/last.ckpt", weights_only=True)["optimizer_states"][0]

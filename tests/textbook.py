@@ -82,14 +82,26 @@ def transformer(decoder, words, frames, visible):
     return decoder.norm(x)
 
 
-def logits(captioner, index, frames, targets, visible=None):
-    """(B, T, Y) under teacher forcing."""
+def logits(captioner, index, frames, targets, visible=None, evidence=None):
+    """(B, T, Y) under teacher forcing. `evidence` is (B, Y)."""
     decoder = captioner.decoders[index]
     words = dropout(captioner, captioner.embedding(F.pad(targets[:, :-1], (1, 0), value=END)))
     if hasattr(decoder, "layers"):
-        return captioner.heads[index](transformer(decoder, words, frames, visible))
-    rnn = Recurrent(decoder, frames, visible)
-    return captioner.heads[index](torch.stack([rnn.step(word) for word in words.unbind(1)], 1))
+        states = transformer(decoder, words, frames, visible)
+    else:
+        rnn = Recurrent(decoder, frames, visible)
+        states = torch.stack([rnn.step(word) for word in words.unbind(1)], 1)
+    scores = captioner.heads[index](states)
+    return scores if evidence is None else scores + captioner.gates[index](states) * evidence[:, None]
+
+
+def word_evidence(captioner, features, weights=None):
+    """Each word's similarity to each of the (B, N, D) frames, averaged over those. None without grounding."""
+    if not captioner.grounding:
+        return None
+    each = (F.normalize(features.float(), dim=-1) - captioner.grounding.centre) @ captioner.grounding.directions.T
+    weights = torch.ones_like(each[..., 0]) if weights is None else weights.detach()
+    return (each * weights[..., None]).sum(1) / weights.sum(1, keepdim=True)
 
 
 def kl(log_target, log_p):
@@ -128,8 +140,9 @@ def apml(module, features, sequences, embeddings=None, clip=None, view_weight=1.
     for view in views:
         frames = encode(captioner, features[:, view])
         frames = frames if weights is None else frames * weights[..., None]  # Eq. 10
+        evidence = word_evidence(captioner, features[:, view], weights)
         for i in decoders:
-            log_p[i, view] = logits(captioner, i, frames, targets, visible).log_softmax(-1)
+            log_p[i, view] = logits(captioner, i, frames, targets, visible, evidence).log_softmax(-1)
     terms = dict.fromkeys(("cross_entropy", "mimicry", "intrinsic"), 0.0)
     for i in decoders:
         plain = log_p[i, 0][real]  # Eq. 3
@@ -205,6 +218,6 @@ def sc_ssl(module, labelled, sequences, unlabelled, progress=None, generated=Non
                 reward = reward + sign * (distance * weights * present).sum(1) / len(views)  # Eq. 10, 11
     scores = torch.cat([allowed(scores[:, :1], first=True), allowed(scores[:, 1:], first=False)], 1)
     log_likelihood = (scores.log_softmax(-1).gather(2, sampled[0][..., None])[..., 0] * sampled[1]).sum(1)
-    loss_u = -(module.sign * reward * log_likelihood).sum()  # Eq. 8
+    loss_u = -({"larger": 1, "smaller": -1}[module.reward] * reward * log_likelihood).sum()  # Eq. 8
     captioner.train()
     return (loss_l + module.unlabelled_weight * loss_u) / len(sequences)  # Eq. 9

@@ -9,11 +9,17 @@ arms:
   sc_ssl:
   sc_ssl_smaller:
     set: {model.reward: smaller}
+  sc_ssl_agreement:
+    set: {model.reward: agreement, model.unlabelled_weight: 3.0, model.annealing: none}
   pseudo_label:
     set: {model.class_path: vidcap.methods.PseudoLabel}
   pi_model:
-    set: {model.class_path: vidcap.methods.PiModel}
+    set: {model.class_path: vidcap.methods.PiModel, model.unlabelled_weight: 2.5}
   mean_teacher:
-    set: {model.class_path: vidcap.methods.MeanTeacher}
+    set: {model.class_path: vidcap.methods.MeanTeacher, model.unlabelled_weight: 2.5}
   uda:
-    set: {model.class_path: vidcap.methods.UDA}
+    set: {model.class_path: vidcap.methods.UDA, model.unlabelled_weight: 0.5}
+  supervised_longer:
+    set: {model.class_path: vidcap.methods.LabelledOnly, trainer.max_epochs: 20, trainer.check_val_every_n_epoch: 12}
+  sc_ssl_longer:
+    set: {trainer.max_epochs: 20, trainer.check_val_every_n_epoch: 12}

@@ -11,10 +11,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch import Tensor, nn
-from torch.nn import functional as F
+from torch import Tensor
 
-from vidcap.losses.chunks import token_chunks
+from vidcap.losses.word_scores import WordScores
 
 
 @dataclass(frozen=True)
@@ -25,14 +24,17 @@ class Weights:
     label_smoothing: float = 0.0
 
 
-def apml_loss(
-    states: Sequence[Tensor], heads: Sequence[nn.Linear], targets: Tensor, weights: Weights
-) -> tuple[Tensor, Tensor]:
+def apml_loss(scores: Sequence[WordScores], targets: Tensor, weights: Weights) -> tuple[Tensor, Tensor]:
     """The loss, summed over tokens, views and decoders; and its unweighted cross-entropy, mimicry and intrinsic terms.
 
-    `states` has (P, V, W) for each decoder, the plain view first.
+    `scores` are each decoder's, with the plain view first.
     """
-    return _Loss.apply(targets, weights, *states, *(h.weight for h in heads), *(h.bias for h in heads))
+    return _Loss.apply(scores, targets, weights, *(factor for each in scores for factor in _factors(each)))
+
+
+def _factors(scores: WordScores) -> list[Tensor]:
+    """Those that have gradients."""
+    return [scores.states, scores.weight, scores.bias, *([] if scores.gate is None else [scores.gate])]
 
 
 def _terms_and_gradients(log_probs: list[Tensor], targets: Tensor, weights: Weights) -> tuple[Tensor, list[Tensor]]:
@@ -61,25 +63,28 @@ def _terms_and_gradients(log_probs: list[Tensor], targets: Tensor, weights: Weig
 
 class _Loss(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, targets: Tensor, weights: Weights, *inputs: Tensor) -> tuple[Tensor, Tensor]:
-        count = len(inputs) // 3
-        states, matrices, biases = inputs[:count], inputs[count : 2 * count], inputs[2 * count :]
-        gradients = [torch.zeros(each.shape, dtype=each.dtype, device=each.device) for each in inputs]
+    def forward(
+        ctx: Any, scores: Sequence[WordScores], targets: Tensor, weights: Weights, *_: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        gradients = [[factor.new_zeros(factor.shape) for factor in _factors(each)] for each in scores]
         terms = torch.zeros(3, device=targets.device)
-        for chunk in token_chunks(states[0], len(biases[0])):
-            layers = zip(states, matrices, biases, strict=True)
-            log_probs = [F.linear(s[chunk], matrix, bias).float().log_softmax(-1) for s, matrix, bias in layers]
+        for chunk in scores[0].chunks():
+            log_probs = [each[chunk].log_softmax(-1) for each in scores]
             with torch.autocast(targets.device.type, enabled=False):
                 chunk_terms, of_logits = _terms_and_gradients(log_probs, targets[chunk], weights)
             terms += chunk_terms
-            for index, gradient in enumerate(of_logits):
-                gradients[index][chunk] = gradient @ matrices[index]
-                gradients[count + index] += gradient.flatten(0, 1).T @ states[index][chunk].flatten(0, 1)
-                gradients[2 * count + index] += gradient.flatten(0, 1).sum(0)
-        ctx.save_for_backward(*gradients)
+            for each, gradient, (of_states, of_weight, of_bias, *of_gate) in zip(
+                scores, of_logits, gradients, strict=True
+            ):
+                of_states[chunk] = gradient @ each.weight
+                of_weight.add_(gradient.flatten(0, 1).T @ each.states[chunk].flatten(0, 1))
+                of_bias.add_(gradient.flatten(0, 1).sum(0))
+                if each.evidence is not None:
+                    of_gate[0][chunk] = gradient.mul_(each.evidence[chunk]).sum(-1, keepdim=True)
+        ctx.save_for_backward(*(gradient for each in gradients for gradient in each))
         ctx.mark_non_differentiable(terms)
         return terms[0] + weights.mimicry * terms[1] + weights.intrinsic * terms[2], terms
 
     @staticmethod
     def backward(ctx: Any, *upstream: Tensor) -> tuple[Tensor | None, ...]:
-        return None, None, *(gradient * upstream[0] for gradient in ctx.saved_tensors)
+        return None, None, None, *(gradient * upstream[0] for gradient in ctx.saved_tensors)

@@ -1,18 +1,18 @@
 """The pieces of SC-SSL's Algorithm 1."""
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from vidcap.batch import Captions
-from vidcap.losses.chunks import token_chunks
+from vidcap.losses.word_scores import WordScores
 
 
 @torch.no_grad()
-def consistency_distance(states: Tensor, head: nn.Linear) -> Tensor:
-    """Eq. 2 for each token: KL from the plain view to an augmented one, averaged over those. (P, V, W) -> (P,)"""
+def consistency_distance(scores: WordScores) -> Tensor:
+    """Eq. 2 for each token: KL from the plain view to an augmented one, averaged over those. (P,)"""
     distances = []
-    for chunk in token_chunks(states, head.out_features):
-        log_probs = head(states[chunk]).float().log_softmax(-1)
+    for chunk in scores.chunks():
+        log_probs = scores[chunk].log_softmax(-1)
         plain = log_probs[:, 0]
         distances.append((plain.exp() * (plain - log_probs[:, 1:].mean(1))).sum(-1))
     return torch.cat(distances)

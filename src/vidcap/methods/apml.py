@@ -44,11 +44,10 @@ class APML(CaptionModule):
         return replace(super().needs, views=self.views_per_step)
 
     def objective(self, batch: Batch) -> Terms:
-        captions, captioner = batch.captions, self.captioner
+        captions = batch.captions
         assert captions is not None
         memory, mask = self.watch(batch.clips, captions)
-        states = [captioner.states(memory, captions, index) for index in range(len(captioner.decoders))]
         weights = Weights(self.mimicry_weight, self.intrinsic_weight, batch.clips.view_weight, self.label_smoothing)
-        loss, terms = apml_loss(states, captioner.heads, captions.targets, weights)
+        loss, terms = apml_loss(self.captioner.word_scores(memory, captions), captions.targets, weights)
         named = dict(zip(("cross_entropy", "mimicry", "intrinsic"), terms / len(captions), strict=True))
         return {"loss": loss / len(captions) + mask.loss, **named, **mask.terms}

@@ -13,6 +13,7 @@ from torch.nn import functional as F
 from vidcap.batch import Batch, Captions, Clips, DataInfo, DataSource, Needs
 from vidcap.checkpoint_files import FORMAT, find_checkpoint, read_checkpoint
 from vidcap.errors import check_format, require, require_at_least, require_share
+from vidcap.features.prompts import check_reads_text, embed_phrases
 from vidcap.features.sources import check_same_features
 from vidcap.methods.averaging import frozen_copy, update_average
 from vidcap.methods.captioning import Search, reward_words
@@ -41,6 +42,7 @@ class CaptionModule(EvaluationHooks):
         dropout: On frames, words and decoder outputs.
         encoders: Any of `global`, `semantic` and `local`, or class paths. By default, `global`.
         decoders: Any of `gru`, `lstm` and `transformer`, or class paths. By default, one GRU.
+        grounding: A source from an image-text model, such as `appearance`. Favours words that it sees in the clip.
         masking: Frame masking in training: `hard`, `soft` or `random`.
         sentence_model: The frozen BERT that embeds captions for `hard` and `soft` masking.
         learning_rate: Of Adam.
@@ -62,6 +64,7 @@ class CaptionModule(EvaluationHooks):
         dropout: float = 0.3,
         encoders: list[Spec] | None = None,
         decoders: list[Spec] | None = None,
+        grounding: str | None = None,
         masking: Spec | None = None,
         sentence_model: str = "google-bert/bert-base-uncased",
         learning_rate: float = 5e-4,
@@ -81,7 +84,7 @@ class CaptionModule(EvaluationHooks):
         require_at_least(1, width=width)
         require_at_least(0, learning_rate=learning_rate, weight_decay=weight_decay)
         require_share(dropout=dropout, label_smoothing=label_smoothing, average_decay=average_decay)
-        self.architecture = architecture(width, encoders or ["global"], decoders or ["gru"])
+        self.architecture = architecture(width, encoders or ["global"], decoders or ["gru"], grounding)
         self.masking = None if masking is None else MASKINGS.complete(masking)
         self.sentence_model = sentence_model
         self.dropout, self.label_smoothing, self.average_decay = dropout, label_smoothing, average_decay
@@ -119,9 +122,11 @@ class CaptionModule(EvaluationHooks):
     def check_plan(self, outline: DataInfo, max_epochs: int | None) -> None:
         """Refuse what is bound to fail, before features are extracted. The sizes in `outline` are made up."""
         with torch.device("meta"):
-            Captioner(outline, **self.architecture)
+            grounding = Captioner(outline, **self.architecture).grounding
             if self.masking:
                 MASKINGS.build(self.masking, frame_size=1, sentence_size=1)
+        if grounding:
+            check_reads_text(grounding.model, "model.grounding")
         for run in filter(None, (self.init_from, *self.ensemble_with)):
             saved = Saved.open(run)
             saved.check_data(replace(outline, sizes=saved.data.sizes))
@@ -150,11 +155,11 @@ class CaptionModule(EvaluationHooks):
         """Encode the clips, and mask frames for each caption as the plain view suggests."""
         descriptions = self.captioner.describe(clips)
         mask = self.masker(join([d[:, 0] for d in descriptions]).detach(), captions) if self.masker else Mask()
-        return Memory(self.captioner.project(descriptions), masked=mask.masked, scale=mask.scale), mask
+        return Memory(self.captioner.project(descriptions, clips), masked=mask.masked, scale=mask.scale), mask
 
     def cross_entropy(self, memory: Memory, captions: Captions) -> Tensor:
         """Of the first view: summed over tokens and decoders, averaged over captions."""
-        each = (self.captioner.logits(memory, captions, index)[:, 0] for index in range(len(self.captioner.decoders)))
+        each = (scores[:][:, 0] for scores in self.captioner.word_scores(memory, captions))
         losses = [
             F.cross_entropy(z, captions.targets, reduction="sum", label_smoothing=self.label_smoothing) for z in each
         ]
@@ -189,6 +194,9 @@ class CaptionModule(EvaluationHooks):
             torch.manual_seed(self.seed)
             for encoder in () if self.init_from else self.captioner.encoders:
                 self.figures |= encoder.prepare(self.data.plain_batches)
+            if grounding := self.captioner.grounding:
+                embeddings = embed_phrases(grounding.model, list(grounding.words), self.device)
+                grounding.fit(embeddings, (batch.clips for batch in self.data.plain_batches("train")))
             if self.averaged:
                 self.averaged.load_state_dict(self.captioner.state_dict())
 

@@ -29,6 +29,15 @@ def reward_words(references: Mapping[str, Sequence[str]], language: str) -> list
     return [[[*tokenize(text, language), SPECIAL_WORDS[END]] for text in texts] for texts in references.values()]
 
 
+def samples_as_references(
+    members: Sequence[Member], count: int, frequencies: Frequencies | None, seed: int | None = None
+) -> CiderD:
+    """A scorer whose references are `count` of the model's own captions for each clip."""
+    words = members[0].captioner.vocabulary.words
+    samples = [[words[token] for token in tokens] for tokens in search.sample(members, count, seed=seed)]
+    return CiderD([samples[start : start + count] for start in range(0, len(samples), count)], frequencies)
+
+
 @dataclass
 class Search:
     beam_size: int
@@ -52,8 +61,7 @@ class Search:
     def _most_agreeable(self, members: Sequence[Member], best: list[Tokens]) -> list[Tokens]:
         """Minimum Bayes risk: the candidate with the highest CIDEr-D against samples from the model itself."""
         count, words = self.consensus, members[0].captioner.vocabulary.words
-        samples = [[words[token] for token in tokens] for tokens in search.sample(members, count, seed=0)]
-        cider = CiderD([samples[start : start + count] for start in range(0, len(samples), count)], self.frequencies)
+        cider = samples_as_references(members, count, self.frequencies, seed=0)
         likely, chosen = search.sample(members, count, CANDIDATE_TEMPERATURE, seed=1), []
         for clip, tokens in enumerate(best):
             candidates = list(dict.fromkeys(map(tuple, [tokens, *likely[clip * count : (clip + 1) * count]])))

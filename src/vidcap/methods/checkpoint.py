@@ -67,7 +67,7 @@ class Saved:
         )
 
     def check_architecture(
-        self, wanted: dict[str, Any], keys: tuple[str, ...] = ("width", "encoders", "decoders")
+        self, wanted: dict[str, Any], keys: tuple[str, ...] = ("width", "encoders", "decoders", "grounding")
     ) -> None:
         for key in keys:
             require(
@@ -85,7 +85,7 @@ class Saved:
 
     def transfer(self, captioner: Captioner, wanted: dict[str, Any]) -> None:
         """Copy the weights into a captioner whose vocabulary is `extended`. New words keep their initial ones."""
-        self.check_architecture(wanted, ("width", "encoders"))
+        self.check_architecture(wanted, ("width", "encoders", "grounding"))
         ours, source = self.architecture["decoders"], []
         for index, spec in enumerate(wanted["decoders"]):
             first = [index] if len(wanted["decoders"]) > 1 else self.decoders
@@ -95,7 +95,10 @@ class Saved:
         weights = self.captioner_weights
         for key, target in captioner.state_dict().items():
             group, number, *rest = key.split(".")
-            old = weights[".".join((group, str(source[int(number)]), *rest)) if group in ("decoders", "heads") else key]
+            if group == "grounding":  # fitted anew, to the new words and clips
+                continue
+            its_own = group in ("decoders", "heads", "gates")
+            old = weights[".".join((group, str(source[int(number)]), *rest)) if its_own else key]
             if group == "heads" and rest == ["bias"]:
                 target.fill_(old.min())  # a new word starts as unlikely as the rarest old one
             (target[: len(old)] if group in ("heads", "embedding") else target).copy_(old)

@@ -12,6 +12,7 @@ from vidcap.methods.captioning import Search
 from vidcap.methods.checkpoint import ENSEMBLE, Saved
 from vidcap.methods.evaluation import Evaluation, Outcome
 from vidcap.methods.finite import FiniteWatch
+from vidcap.methods.likelihood import Perplexity
 from vidcap.metrics import METRICS
 from vidcap.models.captioner import Captioner
 from vidcap.models.decoder import Memory
@@ -57,6 +58,7 @@ class EvaluationHooks(pl.LightningModule):
     def on_validation_start(self) -> None:
         final = self.trainer.state.fn != "fit"
         self._begin_evaluation(tuple(m for m in METRICS if m != "METEOR") if final else ("CIDEr",), final)
+        self.perplexity = Perplexity(self.evaluation.captioner)
 
     def on_test_start(self) -> None:
         self._begin_evaluation(METRICS, final=True)
@@ -66,6 +68,7 @@ class EvaluationHooks(pl.LightningModule):
 
     def validation_step(self, batch: Batch, batch_idx: int) -> None:
         self.evaluation.update(batch)
+        self.perplexity.update(batch)
         if self.masker and batch.captions is not None and batch.captions.described is not None:
             _, mask = self.watch(batch.clips, batch.captions)
             self._mask_shares.append(torch.stack(mask_accuracy(mask, batch.captions.described), 1))
@@ -88,6 +91,7 @@ class EvaluationHooks(pl.LightningModule):
         return dict(zip(batch.clips.ids, self.evaluation.caption(batch, [self.chosen])[self.chosen], strict=True))
 
     def on_validation_epoch_end(self) -> None:
+        self.figures["perplexity"] = self.perplexity.compute()
         if self._mask_shares:
             accuracy, chance = torch.cat(self._mask_shares).mean(0).tolist()
             self.figures |= {"mask_accuracy": accuracy, "mask_chance": chance}

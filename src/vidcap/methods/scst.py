@@ -4,13 +4,12 @@ from typing import Any
 
 import torch
 
-from vidcap.batch import Batch, Captions
+from vidcap.batch import Batch
 from vidcap.errors import require_at_least
-from vidcap.losses.policy import policy_loss
 from vidcap.methods.base import CaptionModule, Terms
 from vidcap.methods.captioning import reward_words
+from vidcap.methods.self_critical import cider_policy_loss
 from vidcap.metrics.cider import CiderD
-from vidcap.models import search
 from vidcap.models.captioner import without_dropout
 from vidcap.models.decoder import Memory
 
@@ -43,23 +42,15 @@ class SCST(CaptionModule):
 
     def objective(self, batch: Batch) -> Terms:
         assert batch.captions is not None
-        captioner, words, count = self.captioner, self.vocabulary.words, len(batch.clips.ids)
-        clips = [index for index in range(count) for _ in range(self.samples)]
-        numbers = [self.clip_numbers[batch.clips.ids[index]] for index in clips]
-        losses, rewards = [], []
+        captioner, numbers = self.captioner, [self.clip_numbers[clip] for clip in batch.clips.ids]
         with without_dropout(captioner):
             memory = Memory(captioner.encode(batch.clips))
-            for decoder in range(len(captioner.decoders)):
-                sampled = search.sample([search.Member(captioner, decoder, memory.values[:, 0])], self.samples)
-                scores = self.cider([[words[token] for token in tokens] for tokens in sampled], numbers)
-                reward = torch.from_numpy(scores).float().view(count, self.samples).to(self.device)
-                advantage = (reward - reward.mean(1, keepdim=True)).flatten() / (self.samples - 1)
-                captions = Captions.pack(sampled, clips).to(self.device)
-                losses.append(
-                    policy_loss(captioner.logits(memory, captions, decoder)[:, 0], captions, advantage) / count
-                )
-                rewards.append(reward.mean())
-        terms = {"policy": torch.stack(losses).sum(), "reward": torch.stack(rewards).mean()}
+            each = [
+                cider_policy_loss(captioner, index, memory, self.samples, self.cider, numbers)
+                for index in range(len(captioner.decoders))
+            ]
+        losses, rewards = map(torch.stack, zip(*each, strict=True))
+        terms = {"policy": losses.sum() / len(numbers), "reward": rewards.mean()}
         if not (self.cross_entropy_weight or self.masker):
             return {"loss": terms["policy"], **terms}
         memory, mask = self.watch(batch.clips, batch.captions)

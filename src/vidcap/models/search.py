@@ -31,7 +31,11 @@ class Ensemble:
         self.members = members
         self.clips, self.device = len(members[0].values), members[0].values.device
         self.max_words = members[0].captioner.vocabulary.max_words
-        self.states = [m.captioner.decoders[m.decoder].start(m.values) for m in members]
+        self.states, self.evidence = [], []
+        for captioner, decoder, values in members:
+            ours, grounded = captioner.split(values)
+            self.states.append(captioner.decoders[decoder].start(ours))
+            self.evidence.append(captioner.grounding.scores(grounded)[:, None] if captioner.grounding else None)
 
     def log_probs(self, tokens: Tensor) -> Tensor:
         """(C, k, Y) after the (C, k) tokens. No caption is empty or holds the unknown word."""
@@ -39,6 +43,8 @@ class Ensemble:
         for index, (captioner, decoder, _) in enumerate(self.members):
             output, self.states[index] = captioner.decoders[decoder].step(captioner.embed(tokens), self.states[index])
             logits = captioner.heads[decoder](output).float()
+            if (evidence := self.evidence[index]) is not None:
+                logits.addcmul_(captioner.gates[decoder](output).float(), evidence)
             logits[..., UNKNOWN] = -torch.inf
             if self.states[index].position == 1:
                 logits[..., END] = -torch.inf
@@ -49,6 +55,8 @@ class Ensemble:
 
     def select(self, clips: Tensor | None, beams: Tensor | None = None) -> None:
         self.states = [state.select(clips, beams) for state in self.states]
+        if clips is not None:
+            self.evidence = [None if each is None else each.index_select(0, clips) for each in self.evidence]
 
 
 def _unroll(ensemble: Ensemble, rows: int, choose: Callable[[Tensor, Tensor, int], Tensor]) -> list[Tokens]:

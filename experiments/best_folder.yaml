@@ -1,0 +1,6 @@
+# Our best recipe on your own clips: pass data.root=FOLDER, which holds the videos and captions.csv.
+extends: [supervised_folder, shared/best]
+model:
+  init_args:
+    dropout: 0.4
+    learning_rate: 4e-3

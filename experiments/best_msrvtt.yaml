@@ -1,0 +1,6 @@
+# Our best recipe on MSR-VTT. Not yet run at full size: its width, rate and epochs are first guesses.
+extends: best_msvd
+data:
+  class_path: vidcap.data_modules.MSRVTT
+  init_args:
+    min_word_count: 5

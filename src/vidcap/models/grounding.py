@@ -1,0 +1,78 @@
+"""Word grounding: what an image-text model already knows of which words go with which frames.
+
+A few hundred clips show most words once or twice, too seldom to learn what they look like. So each word's score
+gains its similarity to the clip, times a gate that the decoder opens where a content word is due.
+"""
+
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from vidcap.batch import Captions, Clips, DataInfo
+from vidcap.errors import require, unknown
+from vidcap.losses.word_scores import Evidence
+from vidcap.models.decoder import Memory
+from vidcap.text.stop_words import STOP_WORDS
+from vidcap.text.vocabulary import SPECIAL_WORDS
+
+
+class Grounding(nn.Module):
+    """Frozen: `fit` sets its weights. `source` names the features of the image-text model."""
+
+    def __init__(self, data: DataInfo, source: str) -> None:
+        super().__init__()
+        if source not in data.recipes:
+            raise unknown("feature source for model.grounding", source, data.recipes)
+        kind = data.recipes[source]["type"]
+        require(kind == "image", f"model.grounding needs a source of type image, and '{source}' is of type {kind}")
+        self.source, self.model = source, data.recipes[source].get("model", "")
+        self.words = {word: i for i, word in enumerate(data.words) if word not in STOP_WORDS | {*SPECIAL_WORDS}}
+        # Parameters, because DDP would send buffers to every process at every step.
+        self.centre = nn.Parameter(torch.zeros(data.sizes[source]), requires_grad=False)
+        self.directions = nn.Parameter(torch.zeros(len(data.words), data.sizes[source]), requires_grad=False)
+
+    def _unit_frames(self, clips: Clips) -> Tensor:
+        return F.normalize(clips.features[self.source].float(), dim=-1)
+
+    @torch.no_grad()
+    def fit(self, embeddings: Tensor, training: Iterable[Clips]) -> None:
+        """Make the training clips' evidence average 0 for each word, and have variance 1 over all `words`.
+
+        `embeddings` are the text model's, of `words`.
+        """
+        clips = torch.cat([self._unit_frames(each)[:, 0].mean(1) for each in training])
+        centred, directions = clips - clips.mean(0), F.normalize(embeddings.float(), dim=-1)
+        directions = directions - directions.mean(0)
+        variance = ((directions @ (centred.T @ centred / len(centred))) * directions).sum(1).mean()
+        self.centre.copy_(clips.mean(0))
+        self.directions[list(self.words.values())] = (directions / variance.sqrt().clamp(min=1e-6)).to(self.centre)
+
+    def forward(self, clips: Clips) -> Tensor:
+        """(C, V, N, D), from which `scores` follow."""
+        return self._unit_frames(clips) - self.centre
+
+    @torch.no_grad()
+    def scores(self, frames: Tensor) -> Tensor:
+        """(..., N, D) -> (..., Y)"""
+        return F.linear(frames.mean(-2), self.directions).float()
+
+    @torch.no_grad()
+    def evidence(self, memory: Memory, captions: Captions) -> Evidence:
+        """From the frames that each caption may see."""
+        visible = memory.visible(captions)
+        if visible is None and memory.scale is None:
+            return Evidence(self.scores(memory.values), captions.clip[captions.row])
+        frames = memory.by_caption(memory.values, captions)
+        if visible is not None:
+            frames = frames * (visible / visible.float().mean(-1, keepdim=True))[..., None]
+        return Evidence(self.scores(frames), captions.row)
+
+
+def gate(width: int) -> nn.Linear:
+    """From a decoder's state to the weight of the evidence. It starts half open."""
+    layer = nn.Linear(width, 1)
+    nn.init.zeros_(layer.weight)
+    nn.init.constant_(layer.bias, 0.5)
+    return layer
