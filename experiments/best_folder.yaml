@@ -3,4 +3,4 @@ extends: [supervised_folder, shared/best]
 model:
   init_args:
     dropout: 0.4
-    learning_rate: 4e-3
+    learning_rate: 3e-3

@@ -195,6 +195,7 @@ class CaptionModule(EvaluationHooks):
             for encoder in () if self.init_from else self.captioner.encoders:
                 self.figures |= encoder.prepare(self.data.plain_batches)
             if grounding := self.captioner.grounding:
+                require(grounding.words, "model.grounding needs content words, and the vocabulary has none")
                 embeddings = embed_phrases(grounding.model, list(grounding.words), self.device)
                 grounding.fit(embeddings, (batch.clips for batch in self.data.plain_batches("train")))
             if self.averaged:

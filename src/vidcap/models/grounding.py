@@ -28,7 +28,8 @@ class Grounding(nn.Module):
         kind = data.recipes[source]["type"]
         require(kind == "image", f"model.grounding needs a source of type image, and '{source}' is of type {kind}")
         self.source, self.model = source, data.recipes[source].get("model", "")
-        self.words = {word: i for i, word in enumerate(data.words) if word not in STOP_WORDS | {*SPECIAL_WORDS}}
+        plain = STOP_WORDS.union(SPECIAL_WORDS)
+        self.words = {word: index for index, word in enumerate(data.words) if word not in plain}
         # Parameters, because DDP would send buffers to every process at every step.
         self.centre = nn.Parameter(torch.zeros(data.sizes[source]), requires_grad=False)
         self.directions = nn.Parameter(torch.zeros(len(data.words), data.sizes[source]), requires_grad=False)
