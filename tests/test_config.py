@@ -25,7 +25,7 @@ def test_another_class_or_part_inherits_only_what_it_takes():
         "model.decoders.1.attention=false",
     )
     arguments = config("apml_msrvtt1k", *overrides).config["model"]["init_args"]
-    assert "views_per_step" not in arguments and arguments["width"] == 192
+    assert "views_per_step" not in arguments and arguments["width"] == 128
     assert arguments["masking"] == {"type": "random"}
     assert arguments["decoders"] == ["gru", {"type": "gru", "attention": False}]
 

@@ -60,7 +60,7 @@ def test_siglips_words_point_at_real_clips_whose_captions_use_them(real):
 
     words = ["basketball", "cartoon", "kitchen", "car", "minecraft"]
     sentences = load(real("msrvtt1k/videodatainfo.json"))["sentences"]
-    with h5py.File(real("msrvtt1k/siglip_plain.h5")) as file:
+    with h5py.File(real("msrvtt1k/siglip_plain.h5"), locking=False) as file:
         ids, frames = list(file), torch.stack([torch.from_numpy(file[clip][:]).float() for clip in file])
     similarity = F.normalize(frames, dim=-1).mean(1) @ embed_phrases(SIGLIP, words).T
     for word, nearest in zip(words, similarity.topk(5, dim=0).indices.T, strict=True):

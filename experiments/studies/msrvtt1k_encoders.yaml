@@ -1,6 +1,8 @@
 # APML's encoders on 600 real clips; sized for two cores.
 base: supervised_msrvtt1k
 seeds: [0, 1]
+set:
+  trainer.check_val_every_n_epoch: 6  # the last epoch only, as 100 clips cannot tell epochs apart
 arms:
   global:
   semantic:
