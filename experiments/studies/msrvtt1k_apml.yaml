@@ -12,10 +12,10 @@ arms:
     set: {model.random_view: true}
   mutual:
     set: {model.class_path: vidcap.methods.APML, model.views_per_step: 0}
-    systems: [ensemble]
+    systems: [decoder0, ensemble]
   apml:
     set: {model.class_path: vidcap.methods.APML, model.views_per_step: 1}
-    systems: [ensemble]
+    systems: [decoder0, ensemble]
   apml_consensus:  # the same weights, as one step at a learning rate of 0 changes nothing
     set:
       model: {class_path: vidcap.methods.APML, init_from: "@apml", learning_rate: 0.0, report: ensemble, consensus: 128}
