@@ -8,12 +8,12 @@ from benchmarks import lengths
 from benchmarks.timing import DEVICE, fewer, interleaved
 from benchmarks.training import MSVD, bart, build, features
 from vidcap.annotations.predictions import read_references
-from vidcap.batch import Clips
+from vidcap.core.batch import Clips
+from vidcap.core.paths import data_dir
 from vidcap.methods import Supervised
 from vidcap.methods.captioning import members_of
 from vidcap.metrics.cider import CiderD
 from vidcap.models import search
-from vidcap.paths import data_dir
 from vidcap.text.tokenizer import tokenize
 
 CLIPS_AT_ONCE = 128

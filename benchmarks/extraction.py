@@ -6,10 +6,10 @@ from pathlib import Path
 import torch
 
 from benchmarks.timing import DEVICE, interleaved
+from vidcap.core.paths import data_dir
 from vidcap.features.backbones import ImageBackbone
 from vidcap.features.extraction import Job, extract
 from vidcap.features.store import Store
-from vidcap.paths import data_dir
 from vidcap.video.files import find_videos
 
 FRAMES, VIEWS = 16, [0, 1, 2]

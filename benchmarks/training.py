@@ -11,7 +11,7 @@ from benchmarks import lengths
 from benchmarks.timing import DEVICE, fewer, interleaved, profile
 from tests import textbook
 from tests.helpers import data_info
-from vidcap.batch import Batch, Captions, Clips
+from vidcap.core.batch import Batch, Captions, Clips
 from vidcap.methods import APML, SCSSL, Supervised
 
 SIZE, K = 768, 10

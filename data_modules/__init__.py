@@ -1,6 +1,6 @@
 """LightningDataModules. A new data set derives from `CaptionDataModule` and implements `read_clips`."""
 
-from vidcap.clip import Clip
+from vidcap.core.clip import Clip
 from vidcap.data_modules.base import CaptionDataModule
 from vidcap.data_modules.demo import Demo
 from vidcap.data_modules.folder import Folder

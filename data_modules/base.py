@@ -10,20 +10,20 @@ import pytorch_lightning as pl
 import torch
 from torch.utils.data import DataLoader, Dataset, DistributedSampler, Sampler
 
-from vidcap.batch import Batch, Clips, DataInfo, Learner, Needs
-from vidcap.clip import Clip
+from vidcap.core.batch import Batch, Clips, DataInfo, Learner, Needs
+from vidcap.core.clip import Clip
+from vidcap.core.errors import require, require_at_least
+from vidcap.core.parts import Spec
+from vidcap.core.paths import cache_dir, data_dir
 from vidcap.data_modules import selection
 from vidcap.data_modules.batches import CaptionPacker, Onward, PlainBatches, TrainingBatches, shown
 from vidcap.data_modules.corpus import Corpus
 from vidcap.data_modules.download import writable
-from vidcap.errors import require, require_at_least
 from vidcap.features.feature_set import FeatureSet, Worker
 from vidcap.features.sentences import embed_missing, sentence_store
 from vidcap.features.sources import as_available, make_recipes, reads_videos, without_files
 from vidcap.features.store import Store
 from vidcap.metrics.scoring import check_language
-from vidcap.parts import Spec
-from vidcap.paths import cache_dir, data_dir
 from vidcap.text.tokenizer import Language
 from vidcap.text.vocabulary import SPECIAL_WORDS, Vocabulary
 

@@ -11,8 +11,8 @@ import torch
 from numpy.typing import NDArray
 from torch.utils.data import Dataset, DistributedSampler
 
-from vidcap.batch import Batch, Captions, Clips, Needs
-from vidcap.clip import Clip
+from vidcap.core.batch import Batch, Captions, Clips, Needs
+from vidcap.core.clip import Clip
 from vidcap.features.feature_set import FeatureSet
 from vidcap.features.store import Store, keys_of
 from vidcap.text.vocabulary import Vocabulary

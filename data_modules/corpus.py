@@ -4,11 +4,11 @@ import logging
 from collections import Counter
 from collections.abc import Sequence
 
+from vidcap.core.errors import VidcapError, require, some
+from vidcap.core.files import digest
 from vidcap.data_modules.batches import Split
-from vidcap.errors import VidcapError, require, some
 from vidcap.features.feature_set import FeatureSet, Worker
 from vidcap.features.sources import check_same_features
-from vidcap.files import digest
 
 SPLITS = ("train", "val", "test", "unlabelled")
 

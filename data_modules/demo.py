@@ -8,11 +8,11 @@ import numpy as np
 from PIL import Image, ImageDraw
 from tqdm import tqdm
 
-from vidcap.clip import Clip
+from vidcap.core.clip import Clip
+from vidcap.core.errors import require_at_least
+from vidcap.core.files import replacing
+from vidcap.core.paths import cache_dir
 from vidcap.data_modules.base import CaptionDataModule
-from vidcap.errors import require_at_least
-from vidcap.files import replacing
-from vidcap.paths import cache_dir
 
 SIDE = 96
 FRAMES = 24

@@ -12,8 +12,8 @@ from pathlib import Path, PurePosixPath
 
 from tqdm import tqdm
 
-from vidcap.errors import VidcapError, require
-from vidcap.files import locked
+from vidcap.core.errors import VidcapError, require
+from vidcap.core.files import locked
 
 
 def writable(folder: Path) -> bool:

@@ -6,10 +6,10 @@ from typing import Any
 
 from vidcap.annotations.ids import source_video, without_suffix
 from vidcap.annotations.records import read_records
-from vidcap.clip import Clip
+from vidcap.core.clip import Clip
+from vidcap.core.errors import require, require_share, some
 from vidcap.data_modules.base import CaptionDataModule
 from vidcap.data_modules.selection import group_records, hold_out
-from vidcap.errors import require, require_share, some
 from vidcap.video.files import VideoIndex
 
 

@@ -5,11 +5,11 @@ from typing import Any
 
 from vidcap.annotations import ids
 from vidcap.annotations.records import read_records
-from vidcap.clip import Clip
+from vidcap.core.clip import Clip
+from vidcap.core.errors import require
 from vidcap.data_modules.base import CaptionDataModule
 from vidcap.data_modules.download import download, unpack
 from vidcap.data_modules.selection import group_records
-from vidcap.errors import require
 from vidcap.video.files import VideoIndex
 
 

@@ -1,14 +1,14 @@
 """Other data sets and plain folders, as pools of unlabelled clips."""
 
 from vidcap.annotations.ids import source_video, without_suffix
-from vidcap.clip import Clip
+from vidcap.core.clip import Clip
+from vidcap.core.errors import require
+from vidcap.core.parts import Family, Spec
 from vidcap.data_modules.base import CaptionDataModule
 from vidcap.data_modules.demo import Demo
 from vidcap.data_modules.msrvtt import MSRVTT, MSRVTT1k
 from vidcap.data_modules.msvd import MSVD
 from vidcap.data_modules.vatex import VATEX
-from vidcap.errors import require
-from vidcap.parts import Family, Spec
 from vidcap.video.files import find_videos
 
 

@@ -9,9 +9,9 @@ from pathlib import Path
 from vidcap.annotations.decoding import read_text
 from vidcap.annotations.ids import without_suffix
 from vidcap.annotations.records import Record, parse_records
-from vidcap.clip import Clip
-from vidcap.errors import require, some
-from vidcap.files import digest
+from vidcap.core.clip import Clip
+from vidcap.core.errors import require, some
+from vidcap.core.files import digest
 
 log = logging.getLogger(__name__)
 

@@ -4,11 +4,11 @@ from typing import Any, Literal
 
 from vidcap.annotations.ids import source_video
 from vidcap.annotations.records import read_records
-from vidcap.clip import Clip
+from vidcap.core.clip import Clip
+from vidcap.core.errors import require, require_at_least, some
 from vidcap.data_modules.base import CaptionDataModule
 from vidcap.data_modules.download import download
 from vidcap.data_modules.selection import group_records, hold_out
-from vidcap.errors import require, require_at_least, some
 from vidcap.video.files import VideoIndex
 
 _FILES = {

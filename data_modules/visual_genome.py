@@ -16,14 +16,14 @@ from torchvision.ops import box_iou
 from tqdm import tqdm
 
 from vidcap.annotations.decoding import parse_json, read_text
-from vidcap.errors import VidcapError, require, require_at_least, require_share
+from vidcap.core.errors import VidcapError, require, require_at_least, require_share
+from vidcap.core.files import digest, digest_files
+from vidcap.core.paths import data_dir
+from vidcap.core.scene_graphs import MAX_LABELS, MAX_RELATIONS
 from vidcap.features.detector import COLOURS, Detector
 from vidcap.features.pretrained import weights_digest
 from vidcap.features.scene_graph import DETR
 from vidcap.features.store import Store, keys_of
-from vidcap.files import digest, digest_files
-from vidcap.paths import data_dir
-from vidcap.scene_graphs import MAX_LABELS, MAX_RELATIONS
 from vidcap.video.views import Framing
 
 SLOTS = 24  # the most objects an image

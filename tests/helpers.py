@@ -10,7 +10,7 @@ import av
 import numpy as np
 import torch
 
-from vidcap.batch import Batch, Captions, Clips, DataInfo
+from vidcap.core.batch import Batch, Captions, Clips, DataInfo
 
 REPOSITORY = Path(__file__).parents[1]
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"

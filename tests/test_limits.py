@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from tests.helpers import command, grey_frames, write_video
-from tests.test_config import BOMB, DOUBLING
+from tests.runs.test_config import BOMB, DOUBLING
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs RLIMIT_DATA to cover mapped memory")
 

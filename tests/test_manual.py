@@ -9,7 +9,8 @@ import pytest
 import yaml
 
 from tests.helpers import REPOSITORY, SMALL, TINY, noise_video, user_folder
-from vidcap.cli.arguments import LIGHTNING_COMMANDS, build_parser
+from vidcap.cli.arguments import build_parser
+from vidcap.cli.training import LIGHTNING_COMMANDS
 from vidcap.runs.config import load_experiment, merge, parse_override
 from vidcap.runs.identity import completed
 from vidcap.studies.jobs import make_jobs

@@ -8,13 +8,13 @@ import numpy as np
 import pytest
 import torch
 
-from vidcap.batch import Batch, Captions, Clips
+from vidcap.core.batch import Batch, Captions, Clips
+from vidcap.core.parts import import_class
+from vidcap.core.scene_graphs import SceneGraphs
 from vidcap.methods import SCST, CaptionModule, SemiSupervised
-from vidcap.parts import import_class
 from vidcap.runs.config import load_experiment, parse_override
 from vidcap.runs.identity import completed
 from vidcap.runs.yaml_files import catalogue, summary
-from vidcap.scene_graphs import SceneGraphs
 from vidcap.studies.jobs import make_jobs
 from vidcap.studies.plan import load_study
 

@@ -1,16 +1,5 @@
-"""One clip of a data set."""
+"""A released import path. This name lives in `vidcap.core.clip`."""
 
-from dataclasses import dataclass, field
-from pathlib import Path
+from vidcap.core.clip import Clip
 
-
-@dataclass
-class Clip:
-    id: str
-    split: str  # train, val, test or unlabelled
-    captions: list[str] = field(default_factory=list)
-    video: Path | None = None  # None when there is no file, which imported features do not need
-    source: str | None = None  # the longer video that it was cut from
-    aliases: tuple[str, ...] = ()  # other ids that feature files and lists may use for it
-    row: int | None = None  # its place in feature files that are indexed by row
-    spans: list[tuple[float, float]] | None = None  # the part of the clip, from 0 to 1, that each caption is about
+__all__ = ["Clip"]

@@ -7,9 +7,9 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from vidcap.batch import Clips
-from vidcap.checkpoint_files import find_checkpoint
-from vidcap.errors import require
+from vidcap.core.batch import Clips
+from vidcap.core.checkpoint_files import find_checkpoint
+from vidcap.core.errors import require
 from vidcap.features.backbones import Backbone, Source
 from vidcap.features.pretrained import weights_digest
 from vidcap.features.sources import Recipe, build_source

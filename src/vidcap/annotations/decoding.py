@@ -9,7 +9,7 @@ import zipfile
 from pathlib import Path
 from typing import Any
 
-from vidcap.errors import VidcapError, require
+from vidcap.core.errors import VidcapError, require
 
 MAX_BYTES = 1 << 30
 

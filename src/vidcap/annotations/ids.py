@@ -5,7 +5,7 @@ from collections.abc import Collection
 from pathlib import Path
 
 from vidcap.annotations.decoding import read_text
-from vidcap.errors import require
+from vidcap.core.errors import require
 
 VIDEO_SUFFIXES = frozenset(
     {".avi", ".mp4", ".m4v", ".mov", ".mkv", ".webm", ".gif", ".mpg", ".mpeg", ".wmv", ".flv", ".ogv", ".3gp", ".ts"}

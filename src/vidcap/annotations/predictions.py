@@ -7,8 +7,8 @@ from pathlib import Path
 from vidcap.annotations import ids
 from vidcap.annotations.decoding import read_text
 from vidcap.annotations.records import is_json, parse_records, read_records, table_rows
-from vidcap.errors import require, some
-from vidcap.files import write_json
+from vidcap.core.errors import require, some
+from vidcap.core.files import write_json
 
 log = logging.getLogger(__name__)
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from vidcap.annotations.decoding import parse_json, read_text
 from vidcap.annotations.ids import without_suffix
-from vidcap.errors import VidcapError, require
+from vidcap.core.errors import VidcapError, require
 
 MAX_CAPTION_CHARACTERS = 5000
 

@@ -6,8 +6,9 @@ import os
 import sys
 from collections.abc import Sequence
 
-from vidcap.cli.arguments import LIGHTNING_COMMANDS, build_parser
-from vidcap.errors import VidcapError
+from vidcap.cli.arguments import build_parser
+from vidcap.cli.training import LIGHTNING_COMMANDS
+from vidcap.core.errors import VidcapError
 
 
 class _Messages(logging.Handler):

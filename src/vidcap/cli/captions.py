@@ -1,14 +1,27 @@
-"""The commands that make and score captions."""
+"""The command that captions video files."""
 
 import argparse
 import json
 import sys
 from pathlib import Path
 
-from vidcap.annotations.predictions import read_predictions, read_references
-from vidcap.cli.output import print_scores
-from vidcap.errors import require
+from vidcap.cli.options import Commands, add_command
+from vidcap.core.errors import require
 from vidcap.video.files import find_videos
+
+
+def register(commands: Commands) -> None:
+    command = add_command(commands, "caption", caption, "caption video files")
+    command.add_argument("run", metavar="RUN|CHECKPOINT")
+    command.add_argument(
+        "videos", nargs="+", metavar="VIDEO|FOLDER", help="write ./-name for a name that starts with -"
+    )
+    command.add_argument(
+        "--with", dest="others", action="append", default=[], metavar="RUN", help="add to the ensemble"
+    )
+    command.add_argument("--beam-size", type=int)
+    command.add_argument("--device", help="such as cpu or cuda:1")
+    command.add_argument("--json", action="store_true", help="print one JSON object a line")
 
 
 def caption(options: argparse.Namespace) -> int:
@@ -36,21 +49,3 @@ def caption(options: argparse.Namespace) -> int:
         )
         print(line, flush=True)
     return status
-
-
-def score(options: argparse.Namespace) -> int:
-    from vidcap.metrics.scoring import Scorer, check_language, scoring_method
-
-    path = Path(options.references)
-    references = read_references(path, options.language, options.split)
-    predictions = read_predictions(Path(options.predictions), references, path, options.partial)
-    check_language([texts[0] for texts in references.values()], options.language, path)
-    check_language(list(predictions.values()), options.language, options.predictions)
-    scores = Scorer({clip: references[clip] for clip in predictions}, options.language).scores(predictions)
-    result = scores | {"clips": len(predictions), "listed_clips": len(references)}
-    if options.json:
-        print(json.dumps(result | {"scoring": scoring_method(options.language)}))
-    else:
-        print_scores({Path(options.predictions).name: result})
-        print(f"Scored with {scoring_method(options.language)}")
-    return 0

@@ -2,18 +2,45 @@
 
 import argparse
 import functools
+import os
 import shlex
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from vidcap.errors import VidcapError, require, require_at_least
-from vidcap.files import digest
-from vidcap.paths import runs_dir
+from vidcap.cli.options import Commands, add_command, add_file, add_scoring
+from vidcap.core.errors import VidcapError, require, require_at_least
+from vidcap.core.files import digest
+from vidcap.core.paths import runs_dir
 from vidcap.runs.config import parse_override
 
 if TYPE_CHECKING:
     from vidcap.studies.comparison import Comparison
+
+
+def register(commands: Commands) -> None:
+    command = add_command(
+        commands, "study", study, "run arms x seeds, then write a table and a report; skips finished runs"
+    )
+    add_file(command)
+    command.add_argument("--dry-run", action="store_true", help="list the runs and do nothing")
+    command.add_argument("--no-test", action="store_true", help="compare on validation, as when tuning")
+    command.add_argument("--jobs", type=int, help="local runs at once (one for each GPU)")
+    command.add_argument("--submitit", choices=("slurm", "local"), help="submit the runs through submitit")
+    command.add_argument(
+        "--slurm", action="append", default=[], metavar="key=value", help="such as slurm_partition=gpu"
+    )
+
+    command = add_command(commands, "compare", compare, "compare runs or predictions with the first of them")
+    command.add_argument("systems", nargs="+", metavar="RUN|PREDICTIONS", help="a folder of runs counts as its seeds")
+    add_scoring(command, required=False)
+    command.add_argument("--partial", action="store_true", help="compare on the clips that all have")
+    command.add_argument("--output", metavar="FOLDER", help="for the tables and the report")
+
+    command = add_command(commands, "dashboard", dashboard, "save the W&B workspace that compares runs")
+    command.add_argument("--entity", default=os.environ.get("WANDB_ENTITY"))
+    command.add_argument("--project", default=os.environ.get("WANDB_PROJECT", "vidcap"))
+    command.add_argument("--dry-run", action="store_true", help="build it without saving")
 
 
 def _show(comparison: "Comparison", folder: Path) -> None:

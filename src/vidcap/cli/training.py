@@ -3,10 +3,31 @@
 import argparse
 from collections.abc import Sequence
 
+from vidcap.cli.options import Commands, add_command, add_file
 from vidcap.cli.output import print_run
-from vidcap.errors import require
+from vidcap.core.errors import require
 from vidcap.runs.config import TOP_KEYS, Experiment, load_experiment, parse_override
 from vidcap.runs.yaml_files import catalogue, summary
+
+LIGHTNING_COMMANDS = {
+    "fit": "train (LightningCLI: --config FILE)",
+    "validate": "score a checkpoint on the validation clips (LightningCLI)",
+    "test": "score a checkpoint on the test clips (LightningCLI)",
+    "predict": "caption the test clips without scoring (LightningCLI)",
+}
+
+
+def register(commands: Commands) -> None:
+    command = add_command(
+        commands, "run", run, "prepare data, fit, and test the best checkpoint; continues an interrupted run"
+    )
+    add_file(command)
+    command.add_argument("--fresh", action="store_true", help="set the earlier run aside and start again")
+    command.add_argument("--no-test", action="store_true", help="stop after validation, as when tuning")
+    add_file(add_command(commands, "extract", extract, "compute an experiment's features"))
+    for name, text in LIGHTNING_COMMANDS.items():
+        commands.add_parser(name, help=text)
+    add_command(commands, "list", list_files, "list the experiments and studies")
 
 
 def _experiment(options: argparse.Namespace) -> Experiment:

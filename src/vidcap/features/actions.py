@@ -3,7 +3,7 @@
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from vidcap.errors import require
+from vidcap.core.errors import require
 from vidcap.features.backbones import Derived, ImageBackbone
 from vidcap.features.prompts import check_reads_text, embed_phrases
 from vidcap.features.video_model import VideoBackbone

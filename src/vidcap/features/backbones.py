@@ -6,7 +6,7 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-from vidcap.errors import require, require_at_least
+from vidcap.core.errors import require, require_at_least
 from vidcap.features.pretrained import Normalize, loading, model_json
 from vidcap.video.views import Framing
 

@@ -11,16 +11,16 @@ from numpy.typing import NDArray
 from torch import Tensor
 from tqdm import tqdm
 
-from vidcap.clip import Clip
-from vidcap.errors import require
+from vidcap.core.clip import Clip
+from vidcap.core.errors import require
+from vidcap.core.files import digest, digest_files, locked
+from vidcap.core.parts import Spec
+from vidcap.core.paths import cache_dir
 from vidcap.features.backbones import Backbone, Source
 from vidcap.features.extraction import Job, extract
 from vidcap.features.importers import FeatureFile
 from vidcap.features.sources import build_source, import_files, make_recipes
 from vidcap.features.store import Keys, Store, keys_of
-from vidcap.files import digest, digest_files, locked
-from vidcap.parts import Spec
-from vidcap.paths import cache_dir
 
 
 @dataclass(frozen=True)

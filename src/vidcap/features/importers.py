@@ -10,9 +10,9 @@ import torch
 from torch import Tensor
 
 from vidcap.annotations.ids import without_suffix
-from vidcap.clip import Clip
-from vidcap.errors import VidcapError, require
-from vidcap.files import digest_files
+from vidcap.core.clip import Clip
+from vidcap.core.errors import VidcapError, require
+from vidcap.core.files import digest_files
 
 
 class FeatureFile:

@@ -9,9 +9,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from vidcap.checkpoint_files import find_checkpoint
-from vidcap.errors import VidcapError
-from vidcap.files import digest, digest_files
+from vidcap.core.checkpoint_files import find_checkpoint
+from vidcap.core.errors import VidcapError
+from vidcap.core.files import digest, digest_files
 
 
 @contextmanager

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn import functional as F
 from tqdm import tqdm
 
-from vidcap.errors import require
+from vidcap.core.errors import require
 from vidcap.features.pretrained import loading, model_json, weights_digest
 from vidcap.features.store import Store, keys_of
 

@@ -5,12 +5,12 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from vidcap.checkpoint_files import find_checkpoint, read_checkpoint
-from vidcap.errors import require, require_at_least, require_share
+from vidcap.core.checkpoint_files import find_checkpoint, read_checkpoint
+from vidcap.core.errors import require, require_at_least, require_share
+from vidcap.core.scene_graphs import MAX_LABELS, SceneGraphs
 from vidcap.features.backbones import Backbone
 from vidcap.features.detector import COLOURS, Detections, Detector
 from vidcap.features.graph_labels import GEOMETRIC_RELATIONS, GraphClassifiers, geometric_relations
-from vidcap.scene_graphs import MAX_LABELS, SceneGraphs
 from vidcap.video.views import Framing
 
 DETR = "facebook/detr-resnet-50"

@@ -4,13 +4,14 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from vidcap.errors import VidcapError, require, unknown
+from vidcap.core.errors import VidcapError, require, unknown
+from vidcap.core.parts import Family, Spec
 from vidcap.features.actions import Actions
 from vidcap.features.backbones import Derived, ImageBackbone, Imported, Source
 from vidcap.features.pretrained import weights_digest
 from vidcap.features.scene_graph import SceneGraphBackbone
 from vidcap.features.video_model import VideoBackbone
-from vidcap.parts import Family, Spec
+from vidcap.features.visual_tokens import VisualTokens
 
 SOURCES: Family[Source] = Family(
     "feature source",
@@ -20,6 +21,7 @@ SOURCES: Family[Source] = Family(
         "video": VideoBackbone,
         "actions": Actions,
         "scene_graph": SceneGraphBackbone,
+        "visual_tokens": VisualTokens,
         "imported": Imported,
     },
 )

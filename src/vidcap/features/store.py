@@ -23,9 +23,9 @@ from numpy.typing import NDArray
 from safetensors.torch import save
 from torch import Tensor
 
-from vidcap.errors import VidcapError, check_format, require
-from vidcap.files import PARTIAL, digest, read_own_json, replacing, write_json
-from vidcap.paths import cache_dir
+from vidcap.core.errors import VidcapError, check_format, require
+from vidcap.core.files import PARTIAL, digest, read_own_json, replacing, write_json
+from vidcap.core.paths import cache_dir
 
 FORMAT = 1
 SHARD_BYTES = 128 << 20

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from vidcap.errors import require, require_at_least
+from vidcap.core.errors import require, require_at_least
 from vidcap.features.backbones import Backbone
 from vidcap.features.pretrained import Normalize, loading
 from vidcap.video.views import Framing

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from vidcap.batch import Captions
+from vidcap.core.batch import Captions
 from vidcap.text.vocabulary import END, UNKNOWN
 
 

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from vidcap.batch import Captions
+from vidcap.core.batch import Captions
 from vidcap.losses.word_scores import WordScores
 
 

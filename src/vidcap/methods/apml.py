@@ -3,11 +3,11 @@
 from dataclasses import replace
 from typing import Any
 
-from vidcap.batch import Batch, Needs
-from vidcap.errors import require_at_least
+from vidcap.core.batch import Batch, Needs
+from vidcap.core.errors import require_at_least
+from vidcap.core.parts import Spec
 from vidcap.losses.apml import Weights, apml_loss
 from vidcap.methods.base import CaptionModule, Terms
-from vidcap.parts import Spec
 
 
 class APML(CaptionModule):

@@ -10,9 +10,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from vidcap.batch import Batch, Captions, Clips, DataInfo, DataSource, Needs
-from vidcap.checkpoint_files import FORMAT, find_checkpoint, read_checkpoint
-from vidcap.errors import check_format, require, require_at_least, require_share
+from vidcap.core.batch import Batch, Captions, Clips, DataInfo, DataSource, Needs
+from vidcap.core.checkpoint_files import FORMAT, find_checkpoint, read_checkpoint
+from vidcap.core.errors import check_format, require, require_at_least, require_share
+from vidcap.core.parts import Spec, import_class
 from vidcap.features.prompts import check_reads_text, embed_phrases
 from vidcap.features.sources import check_same_features
 from vidcap.methods.averaging import frozen_copy, update_average
@@ -25,7 +26,6 @@ from vidcap.models.captioner import Captioner, architecture
 from vidcap.models.decoder import Memory
 from vidcap.models.encoder import join
 from vidcap.models.masking import MASKINGS, Mask
-from vidcap.parts import Spec, import_class
 from vidcap.text.vocabulary import Vocabulary
 
 CHECK_FINITE_EVERY = 20  # steps; a check waits for the device

@@ -6,8 +6,8 @@ from typing import Any, Self
 
 import torch
 
-from vidcap.batch import Clips
-from vidcap.errors import require_at_least
+from vidcap.core.batch import Clips
+from vidcap.core.errors import require_at_least
 from vidcap.metrics.cider import CiderD, Frequencies
 from vidcap.models import search
 from vidcap.models.captioner import Captioner

@@ -7,9 +7,9 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from vidcap.batch import DataInfo
-from vidcap.checkpoint_files import find_checkpoint, read_checkpoint
-from vidcap.errors import require
+from vidcap.core.batch import DataInfo
+from vidcap.core.checkpoint_files import find_checkpoint, read_checkpoint
+from vidcap.core.errors import require
 from vidcap.features.sources import check_same_features
 from vidcap.models.captioner import Captioner, architecture
 from vidcap.models.masking import MASKINGS

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import torch
 
-from vidcap.batch import Batch
+from vidcap.core.batch import Batch
 from vidcap.methods.captioning import Search, members_of
 from vidcap.methods.checkpoint import ENSEMBLE
 from vidcap.metrics.caption_scores import CaptionScores

@@ -6,8 +6,8 @@ import pytorch_lightning as pl
 import torch
 from torch import Tensor
 
-from vidcap.batch import Batch, Captions, Clips, DataInfo
-from vidcap.errors import require
+from vidcap.core.batch import Batch, Captions, Clips, DataInfo
+from vidcap.core.errors import require
 from vidcap.methods.captioning import Search
 from vidcap.methods.checkpoint import ENSEMBLE, Saved
 from vidcap.methods.evaluation import Evaluation, Outcome

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor
 
-from vidcap.errors import VidcapError
+from vidcap.core.errors import VidcapError
 
 
 class FiniteWatch:

@@ -5,7 +5,7 @@ import math
 import torch
 from torch.nn import functional as F
 
-from vidcap.batch import Batch, Captions
+from vidcap.core.batch import Batch, Captions
 from vidcap.models.captioner import Captioner
 from vidcap.models.decoder import Memory
 

@@ -4,8 +4,8 @@ from typing import Any
 
 import torch
 
-from vidcap.batch import Clips, DataInfo
-from vidcap.errors import require_share
+from vidcap.core.batch import Clips, DataInfo
+from vidcap.core.errors import require_share
 from vidcap.methods.averaging import frozen_copy, update_average
 from vidcap.methods.base import Terms
 from vidcap.methods.semi_supervised import SemiSupervised

@@ -1,6 +1,6 @@
 """The Pi model, a baseline of SC-SSL."""
 
-from vidcap.batch import Clips
+from vidcap.core.batch import Clips
 from vidcap.methods.base import Terms
 from vidcap.methods.semi_supervised import SemiSupervised
 

@@ -2,7 +2,7 @@
 
 from torch.nn import functional as F
 
-from vidcap.batch import Clips
+from vidcap.core.batch import Clips
 from vidcap.methods.base import Terms
 from vidcap.methods.semi_supervised import SemiSupervised
 

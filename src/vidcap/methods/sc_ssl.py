@@ -5,8 +5,8 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
-from vidcap.batch import Captions, Clips, DataInfo
-from vidcap.errors import require, require_at_least
+from vidcap.core.batch import Captions, Clips, DataInfo
+from vidcap.core.errors import require, require_at_least
 from vidcap.losses.policy import policy_loss
 from vidcap.losses.sc_ssl import consistency_distance, temporal_weights
 from vidcap.methods.averaging import frozen_copy

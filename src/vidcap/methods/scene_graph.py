@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from vidcap.checkpoint_files import FORMAT
-from vidcap.errors import require_at_least
+from vidcap.core.checkpoint_files import FORMAT
+from vidcap.core.errors import require_at_least
 from vidcap.features.graph_labels import GraphClassifiers
 
 KINDS = ("object", "attribute", "relation")

@@ -4,8 +4,8 @@ from typing import Any
 
 import torch
 
-from vidcap.batch import Batch
-from vidcap.errors import require_at_least
+from vidcap.core.batch import Batch
+from vidcap.core.errors import require_at_least
 from vidcap.methods.base import CaptionModule, Terms
 from vidcap.methods.captioning import reward_words
 from vidcap.methods.self_critical import cider_policy_loss

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from vidcap.batch import Captions
+from vidcap.core.batch import Captions
 from vidcap.losses.policy import policy_loss
 from vidcap.metrics.cider import CiderD
 from vidcap.models import search

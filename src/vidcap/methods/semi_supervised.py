@@ -6,8 +6,8 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
-from vidcap.batch import Batch, Captions, Clips, DataInfo, Needs
-from vidcap.errors import require, require_at_least, require_share
+from vidcap.core.batch import Batch, Captions, Clips, DataInfo, Needs
+from vidcap.core.errors import require, require_at_least, require_share
 from vidcap.losses.sc_ssl import annealed_cross_entropy
 from vidcap.methods.base import CaptionModule, Terms
 from vidcap.models import search

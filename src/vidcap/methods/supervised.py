@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from vidcap.batch import Batch, Needs
+from vidcap.core.batch import Batch, Needs
 from vidcap.methods.base import CaptionModule, Terms
 
 

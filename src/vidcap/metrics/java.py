@@ -15,7 +15,7 @@ import threading
 from collections.abc import Sequence
 from pathlib import Path
 
-from vidcap.errors import VidcapError, require
+from vidcap.core.errors import VidcapError, require
 
 TIMEOUT_SECONDS = 300.0
 

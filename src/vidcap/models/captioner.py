@@ -8,7 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from vidcap.batch import Captions, Clips, DataInfo
+from vidcap.core.batch import Captions, Clips, DataInfo
+from vidcap.core.parts import Family, Spec
 from vidcap.losses.word_scores import WordScores
 from vidcap.models.decoder import Decoder, Memory
 from vidcap.models.dropout import Dropout
@@ -18,7 +19,6 @@ from vidcap.models.local import LocalEncoder
 from vidcap.models.recurrent import GRU, LSTM
 from vidcap.models.semantic import SemanticEncoder
 from vidcap.models.transformer import Transformer
-from vidcap.parts import Family, Spec
 from vidcap.text.vocabulary import Vocabulary
 
 ENCODERS: Family[Encoder] = Family(

@@ -6,7 +6,7 @@ from typing import Self
 import torch
 from torch import Tensor, nn
 
-from vidcap.batch import Captions
+from vidcap.core.batch import Captions
 
 
 @dataclass

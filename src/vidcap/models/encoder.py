@@ -6,8 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from vidcap.batch import Batch, Clips, DataInfo
-from vidcap.errors import require, unknown
+from vidcap.core.batch import Batch, Clips, DataInfo
+from vidcap.core.errors import require, unknown
 
 
 class Encoder(nn.Module):

@@ -10,8 +10,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from vidcap.batch import Captions, Clips, DataInfo
-from vidcap.errors import require, unknown
+from vidcap.core.batch import Captions, Clips, DataInfo
+from vidcap.core.errors import require, unknown
 from vidcap.losses.word_scores import Evidence
 from vidcap.models.decoder import Memory
 from vidcap.text.stop_words import STOP_WORDS

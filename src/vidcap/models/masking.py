@@ -7,9 +7,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from vidcap.batch import Captions
-from vidcap.errors import require_at_least
-from vidcap.parts import Family
+from vidcap.core.batch import Captions
+from vidcap.core.errors import require_at_least
+from vidcap.core.parts import Family
 
 TEMPERATURE = 0.1
 

@@ -10,7 +10,7 @@ from typing import ClassVar
 import torch
 from torch import Tensor, nn
 
-from vidcap.batch import Captions
+from vidcap.core.batch import Captions
 from vidcap.models.decoder import Decoder, Memory, State
 from vidcap.models.dropout import Dropout
 from vidcap.models.stepwise import StepwiseProduct

@@ -9,8 +9,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torchmetrics.functional.classification import multilabel_average_precision
 
-from vidcap.batch import Batch, Clips, DataInfo
-from vidcap.errors import require_at_least
+from vidcap.core.batch import Batch, Clips, DataInfo
+from vidcap.core.errors import require_at_least
 from vidcap.models.encoder import Encoder, GlobalEncoder, sources_of
 from vidcap.text.stop_words import STOP_WORDS
 from vidcap.text.tokenizer import tokenize

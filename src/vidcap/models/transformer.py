@@ -4,8 +4,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from vidcap.batch import Captions
-from vidcap.errors import require, require_at_least
+from vidcap.core.batch import Captions
+from vidcap.core.errors import require, require_at_least
 from vidcap.models.decoder import Decoder, Memory, State
 from vidcap.models.dropout import Dropout
 

@@ -14,8 +14,8 @@ import torch
 from pytorch_lightning.callbacks import Checkpoint
 from pytorch_lightning.plugins.io import TorchCheckpointIO
 
-from vidcap.checkpoint_files import BEST, LAST, read_checkpoint
-from vidcap.files import replacing
+from vidcap.core.checkpoint_files import BEST, LAST, read_checkpoint
+from vidcap.core.files import replacing
 from vidcap.runs.loggers import CsvLog
 
 AGREE_EVERY = 10  # steps between the processes' votes on saving, each of which waits for the device

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from vidcap.errors import VidcapError, require, unknown
+from vidcap.core.errors import VidcapError, require, unknown
 from vidcap.runs.yaml_files import MAX_DEPTH, SHIPPED, interpolate, locate, parse_yaml, read_yaml
 
 CLASS_SECTIONS = ("model", "data")
@@ -129,7 +129,7 @@ def merge(parent: Any, child: Any) -> Any:
 
 
 def _accepted_by(class_path: str, arguments: Mapping[str, Any]) -> Config:
-    from vidcap.parts import import_class, options_of
+    from vidcap.core.parts import import_class, options_of
 
     options = options_of(import_class(class_path))
     return {name: value for name, value in arguments.items() if name in options}

@@ -15,8 +15,8 @@ import yaml
 from filelock import FileLock, Timeout
 
 import vidcap
-from vidcap.errors import VidcapError, check_format, require, some
-from vidcap.files import PARTIAL, read_own_json, write_json, write_text
+from vidcap.core.errors import VidcapError, check_format, require, some
+from vidcap.core.files import PARTIAL, read_own_json, write_json, write_text
 
 FORMAT = 1
 _LIBRARIES = ("torch", "torchvision", "pytorch-lightning", "transformers", "timm", "av", "pycocoevalcap", "jieba")

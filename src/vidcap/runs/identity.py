@@ -8,12 +8,12 @@ from typing import Any
 import pytorch_lightning as pl
 
 import vidcap
+from vidcap.core.errors import VidcapError, require, unknown
+from vidcap.core.files import digest
+from vidcap.core.parts import check_options, import_class, options_of
+from vidcap.core.paths import runs_dir
 from vidcap.data_modules import CaptionDataModule, VisualGenome
-from vidcap.errors import VidcapError, require, unknown
-from vidcap.files import digest
 from vidcap.methods import CaptionModule, SceneGraphClassifiers
-from vidcap.parts import check_options, import_class, options_of
-from vidcap.paths import runs_dir
 from vidcap.runs.config import CLASS_SECTIONS, Config, Experiment
 from vidcap.runs.folder import RunFolder
 

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import pytorch_lightning as pl
 from torch.utils.data import DataLoader
 
-from vidcap.checkpoint_files import BEST, read_checkpoint
-from vidcap.errors import require
-from vidcap.files import write_json
+from vidcap.core.checkpoint_files import BEST, read_checkpoint
+from vidcap.core.errors import require
+from vidcap.core.files import write_json
 from vidcap.methods import SceneGraphClassifiers
 from vidcap.metrics.java import check_java
 from vidcap.runs.config import Experiment

@@ -14,7 +14,7 @@ from jsonargparse import ArgumentError
 from pytorch_lightning.cli import LightningCLI
 from pytorch_lightning.utilities.exceptions import MisconfigurationException
 
-from vidcap.errors import VidcapError
+from vidcap.core.errors import VidcapError
 from vidcap.runs.config import Experiment
 from vidcap.runs.identity import base_classes, completed
 from vidcap.runs.loggers import wandb_mode

@@ -11,8 +11,8 @@ from urllib.parse import urlparse
 from pytorch_lightning.loggers import Logger, WandbLogger
 from pytorch_lightning.utilities import rank_zero_only
 
-from vidcap.errors import VidcapError, unknown
-from vidcap.files import write_text
+from vidcap.core.errors import VidcapError, unknown
+from vidcap.core.files import write_text
 from vidcap.runs.folder import RunFolder
 
 _HEADER = "step,key,value\n"

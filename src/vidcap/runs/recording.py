@@ -7,9 +7,9 @@ import pytorch_lightning as pl
 from pytorch_lightning.loggers import WandbLogger
 
 from vidcap.annotations.predictions import write_captions
-from vidcap.checkpoint_files import find_checkpoint
+from vidcap.core.checkpoint_files import find_checkpoint
+from vidcap.core.files import digest_files, write_json
 from vidcap.data_modules import CaptionDataModule
-from vidcap.files import digest_files, write_json
 from vidcap.methods import CaptionModule
 from vidcap.methods.evaluation import Outcome
 from vidcap.metrics.scoring import scoring_method

@@ -10,9 +10,9 @@ import torch
 from pytorch_lightning.utilities import rank_zero_only
 
 from vidcap.annotations.predictions import write_captions
-from vidcap.checkpoint_files import BEST, LAST, find_checkpoint
-from vidcap.errors import require
-from vidcap.files import digest_files
+from vidcap.core.checkpoint_files import BEST, LAST, find_checkpoint
+from vidcap.core.errors import require
+from vidcap.core.files import digest_files
 from vidcap.runs.checkpointing import AtomicIO, Checkpoints
 from vidcap.runs.identity import code_digest, run_folder
 from vidcap.runs.lightning_cli import ExperimentCLI

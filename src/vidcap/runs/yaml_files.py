@@ -10,7 +10,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 import vidcap.experiments
 from vidcap.annotations.decoding import read_text
-from vidcap.errors import VidcapError, require, unknown
+from vidcap.core.errors import VidcapError, require, unknown
 
 MAX_BYTES = 1 << 20
 MAX_DEPTH = 30

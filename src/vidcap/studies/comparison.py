@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from vidcap.annotations.predictions import read_predictions, read_references
-from vidcap.errors import require
-from vidcap.files import digest
+from vidcap.core.errors import require
+from vidcap.core.files import digest
 from vidcap.metrics.by_clip import BY_CLIP, ClipScorer
 from vidcap.metrics.scoring import Scorer, check_language, scoring_method
 from vidcap.runs.folder import RunFolder

@@ -2,8 +2,8 @@
 
 import torch
 
-from vidcap.checkpoint_files import LAST
-from vidcap.files import read_own_json, write_json
+from vidcap.core.checkpoint_files import LAST
+from vidcap.core.files import read_own_json, write_json
 from vidcap.methods import SCSSL
 from vidcap.methods.checkpoint import Saved
 from vidcap.runs.lightning_cli import ExperimentCLI

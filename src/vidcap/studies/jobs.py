@@ -4,8 +4,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from vidcap.checkpoint_files import LAST
-from vidcap.errors import VidcapError, require, unknown
+from vidcap.core.checkpoint_files import LAST
+from vidcap.core.errors import VidcapError, require, unknown
 from vidcap.methods import SemiSupervised
 from vidcap.runs.config import Config, Experiment, load_experiment, merge
 from vidcap.runs.folder import RunFolder

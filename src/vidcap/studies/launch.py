@@ -13,8 +13,8 @@ from typing import Any
 import torch
 import yaml
 
-from vidcap.errors import VidcapError
-from vidcap.files import write_text
+from vidcap.core.errors import VidcapError
+from vidcap.core.files import write_text
 from vidcap.studies.jobs import Job
 
 log = logging.getLogger(__name__)

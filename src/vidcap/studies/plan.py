@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 import pydantic
 
-from vidcap.errors import VidcapError, require, unknown
+from vidcap.core.errors import VidcapError, require, unknown
 from vidcap.metrics import METRICS
 from vidcap.runs.config import Config, merge, nested
 from vidcap.runs.yaml_files import locate, read_yaml

@@ -9,7 +9,7 @@ import jinja2
 import numpy as np
 from PIL import Image
 
-from vidcap.files import read_own_json, write_text
+from vidcap.core.files import read_own_json, write_text
 from vidcap.studies import tables
 from vidcap.studies.comparison import Comparison, Row
 from vidcap.studies.plots import figures

@@ -6,7 +6,7 @@ from collections import defaultdict
 from pathlib import Path
 
 from vidcap.annotations.ids import VIDEO_SUFFIXES, without_suffix
-from vidcap.errors import require, some
+from vidcap.core.errors import require, some
 
 
 def find_videos(folder: Path) -> list[Path]:

@@ -12,7 +12,7 @@ from av.container import InputContainer
 from av.video.stream import VideoStream
 from numpy.typing import NDArray
 
-from vidcap.errors import VidcapError
+from vidcap.core.errors import VidcapError
 
 MAX_SIDE = 8192  # larger frames are refused
 WORKING_SIDE = 1280  # larger frames are shrunk as they are decoded, to bound memory

@@ -10,11 +10,11 @@ import torch
 from filelock import FileLock
 
 from tests.helpers import SMALL, TINY, TINY_SEMI, load, noise_video, same_weights, user_folder, weights
-from vidcap.errors import VidcapError
+from vidcap.core.errors import VidcapError
+from vidcap.core.paths import cache_dir
 from vidcap.methods import APML, CaptionModule, Supervised
 from vidcap.metrics import java
 from vidcap.models import search
-from vidcap.paths import cache_dir
 from vidcap.runs.loggers import read_log
 
 LEARNS = [*TINY, "model.learning_rate=0.02", "trainer.max_epochs=5"]

@@ -12,7 +12,7 @@ from typing import Any, Generic, TypeVar
 
 import pydantic
 
-from vidcap.errors import VidcapError, require, unknown
+from vidcap.core.errors import VidcapError, require, unknown
 
 Spec = str | dict[str, Any]
 T = TypeVar("T")

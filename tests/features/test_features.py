@@ -11,8 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.helpers import SMALL_BERT, noise_video
-from vidcap.clip import Clip
-from vidcap.errors import VidcapError
+from vidcap.core.clip import Clip
+from vidcap.core.errors import VidcapError
 from vidcap.features import feature_set
 from vidcap.features.backbones import ImageBackbone
 from vidcap.features.feature_set import FeatureSet, Worker

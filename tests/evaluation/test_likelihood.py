@@ -3,7 +3,7 @@ import torch
 
 from tests import textbook
 from tests.helpers import built, random_clips
-from vidcap.batch import Batch, Clips
+from vidcap.core.batch import Batch, Clips
 from vidcap.losses import word_scores
 from vidcap.methods import Supervised
 from vidcap.methods.likelihood import Perplexity

@@ -13,8 +13,8 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from vidcap.errors import VidcapError
-from vidcap.paths import cache_dir
+from vidcap.core.errors import VidcapError
+from vidcap.core.paths import cache_dir
 
 PARTIAL = ".partial"
 

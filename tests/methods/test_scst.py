@@ -6,7 +6,7 @@ from pycocoevalcap.cider.cider import Cider
 
 from tests import textbook
 from tests.helpers import TINY, assert_close, built, gradients, load, random_batch, random_clips
-from tests.test_sc_ssl import spy
+from tests.methods.test_sc_ssl import spy
 from vidcap.methods import SCST, Supervised
 from vidcap.methods.captioning import Search, members_of, reward_words
 from vidcap.metrics.cider import CiderD, Frequencies

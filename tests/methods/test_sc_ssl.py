@@ -9,7 +9,7 @@ from torch.nn import functional as F
 
 from tests import textbook
 from tests.helpers import assert_close, built, data_info, gradients, random_batch, random_clips
-from vidcap.batch import Clips
+from vidcap.core.batch import Clips
 from vidcap.methods import SCSSL, UDA, MeanTeacher, PiModel, PseudoLabel
 from vidcap.models import search
 

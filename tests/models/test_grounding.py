@@ -7,6 +7,7 @@ import torch
 from torch.nn import functional as F
 
 from tests import textbook
+from tests.decoding.test_search import DECODERS, EVERY
 from tests.helpers import (
     SIGLIP,
     TINY,
@@ -18,7 +19,6 @@ from tests.helpers import (
     tiny_image_text_model,
     weights,
 )
-from tests.test_search import DECODERS, EVERY
 from vidcap.features.prompts import embed_phrases
 from vidcap.methods import Supervised
 from vidcap.methods.captioning import members_of

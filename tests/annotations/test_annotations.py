@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from vidcap.annotations.predictions import read_predictions, read_references
 from vidcap.annotations.records import read_records
-from vidcap.errors import VidcapError
+from vidcap.core.errors import VidcapError
 from vidcap.text.tokenizer import tokenize
 from vidcap.text.vocabulary import Vocabulary
 

@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 
 from tests.helpers import TINY, TINY_SEMI, assert_close, data_info, gradients, load, noise_video
 from tests.scenes import write_scenes
-from vidcap.batch import Batch, Clips
+from vidcap.core.batch import Batch, Clips
+from vidcap.core.scene_graphs import SceneGraphs
 from vidcap.features.actions import kinetics_classes
 from vidcap.features.detector import COLOURS, colour_shares
 from vidcap.features.graph_labels import GEOMETRIC_RELATIONS, geometric_relations
@@ -18,7 +19,6 @@ from vidcap.features.scene_graph import SceneGraphBackbone
 from vidcap.features.sources import build_source, make_recipes
 from vidcap.models.local import GraphConvolution, LocalEncoder
 from vidcap.models.semantic import SemanticEncoder
-from vidcap.scene_graphs import SceneGraphs
 from vidcap.video.reader import read_frames
 
 seeds = st.integers(0, 10000)

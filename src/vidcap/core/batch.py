@@ -1,0 +1,151 @@
+"""What methods and data modules share.
+
+Shapes, here and everywhere:
+    C clips    B captions    P tokens of all captions, with no padding    V views, the plain one first
+    N frames   D feature size    W model width    Y vocabulary size
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, fields, replace
+from typing import Any, Protocol, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from vidcap.text.vocabulary import END, Vocabulary
+
+
+@dataclass
+class _Tensors:
+    """Lets Lightning move a batch, and the loader pin it."""
+
+    def to(self, device: torch.device | str, non_blocking: bool = False) -> Self:
+        return self._map(lambda tensor: tensor.to(device, non_blocking=non_blocking))
+
+    def pin_memory(self) -> Self:
+        return self._map(Tensor.pin_memory)
+
+    def _map(self, function: Callable[[Tensor], Tensor]) -> Self:
+        def visit(value: Any) -> Any:
+            if isinstance(value, dict):
+                return {key: visit(item) for key, item in value.items()}
+            if isinstance(value, _Tensors):
+                return value._map(function)
+            return function(value) if isinstance(value, Tensor) else value
+
+        return replace(self, **{f.name: visit(getattr(self, f.name)) for f in fields(self)})
+
+
+@dataclass
+class Clips(_Tensors):
+    ids: list[str]
+    features: dict[str, Tensor]  # by source: (C, V, N, D), or (C, V, 1, D) for one that describes a whole clip
+    view_weight: float = 1.0  # K / k when k of K augmented views were drawn
+    labelled: bool = False  # whether the model trains on these clips' captions
+
+
+@dataclass
+class Captions(_Tensors):
+    """Captions packed by time: every first token, then every second one, longest caption first."""
+
+    inputs: Tensor  # (P,) the token before each target; END stands before the first
+    targets: Tensor  # (P,)
+    row: Tensor  # (P,) each token's caption
+    position: Tensor  # (P,) each token's place in its caption, from 0
+    clip: Tensor  # (B,) each caption's clip
+    order: Tensor  # (B,) each caption's place in the list given to `pack`
+    sizes: list[int]  # how many captions reach each position
+    embeddings: Tensor | None = None  # (B, E) from a frozen sentence model, for frame masking
+    described: Tensor | None = None  # (B, N) the frames that each caption is about, where the data says
+
+    @classmethod
+    def pack(cls, sequences: Sequence[Sequence[int]], clips: Sequence[int]) -> Self:
+        lengths = np.array([len(sequence) for sequence in sequences])
+        order = np.argsort(-lengths, kind="stable")
+        padded = np.full((len(sequences), lengths.max() + 1), END)
+        for row, index in enumerate(order):
+            padded[row, 1 : lengths[index] + 1] = sequences[index]
+        present = np.arange(lengths.max())[:, None] < lengths[order]
+        position, rows = np.nonzero(present)
+        return cls(
+            inputs=torch.tensor(padded[rows, position]),
+            targets=torch.tensor(padded[rows, position + 1]),
+            row=torch.tensor(rows),
+            position=torch.tensor(position),
+            clip=torch.tensor(np.asarray(clips)[order]),
+            order=torch.tensor(order),
+            sizes=present.sum(1).tolist(),
+        )
+
+    def __len__(self) -> int:
+        return self.sizes[0]
+
+    def totals(self, per_token: Tensor) -> Tensor:
+        """Sum (P,) over each caption: (B,), in the order given to `pack`."""
+        return per_token.new_zeros(len(self)).index_add(0, self.order[self.row], per_token)
+
+    def spread(self, per_caption: Tensor) -> Tensor:
+        """Repeat (B,), in the order given to `pack`, for each token: (P,)."""
+        return per_caption[self.order[self.row]]
+
+
+@dataclass
+class Batch(_Tensors):
+    clips: Clips
+    captions: Captions | None = None
+    references: list[list[str]] = field(default_factory=list)  # every caption of each clip
+    unlabelled: Clips | None = None
+
+
+@dataclass(frozen=True)
+class Needs:
+    """What a method asks of its data module. A view count of None asks for all views."""
+
+    views: int | None = 0
+    sentence_model: str | None = None
+    unlabelled: bool = False
+    unlabelled_views: int | None = 0
+    warmup_epochs: int = 0  # batches hold no unlabelled clips until these epochs and steps have passed
+    warmup_steps: int = 0
+
+    def warmup(self, steps_per_epoch: int) -> int:
+        return self.warmup_epochs * steps_per_epoch + self.warmup_steps
+
+
+@dataclass
+class DataInfo:
+    """What a model must know of its data. Plain values, kept in every checkpoint."""
+
+    words: list[str]
+    language: str
+    max_words: int
+    frames: int
+    recipes: dict[str, dict[str, Any]]  # by source: how its features are made
+    sizes: dict[str, int]  # by source: D
+    sentence_size: int = 0
+
+
+class Learner(Protocol):
+    """A method, as its data module sees it."""
+
+    batches_done: int
+
+    @property
+    def needs(self) -> Needs: ...
+
+    @property
+    def vocabulary(self) -> Vocabulary: ...
+
+
+class DataSource(Protocol):
+    """A data module, as a method sees it."""
+
+    @property
+    def epoch_length(self) -> int: ...
+
+    def describe(self) -> DataInfo: ...
+
+    def training_references(self) -> dict[str, list[str]]: ...
+
+    def plain_batches(self, split: str) -> Iterator[Batch]: ...

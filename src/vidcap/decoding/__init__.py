@@ -1,0 +1,1 @@
+"""From a network and encoded clips to captions: beam search, sampling and consensus."""

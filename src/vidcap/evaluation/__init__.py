@@ -1,0 +1,1 @@
+"""From models and clips to predictions, scores and perplexity."""
