@@ -1,0 +1,82 @@
+"""Choosing a device, saying which one a stage uses, and noticing a GPU that torch cannot use."""
+
+import functools
+import logging
+import os
+import subprocess
+
+import torch
+
+from vidcap.core.errors import VidcapError
+
+_REMEDY = (
+    "Install the build of torch and torchvision that suits the GPU and its driver: "
+    "those for CUDA 13 need driver 580 and a GPU newer than the V100, and those for CUDA 12.6 need neither"
+)
+
+log = logging.getLogger(__name__)
+
+
+def default_device() -> torch.device:
+    """The GPU if torch can compute on it, and otherwise the CPU."""
+    if torch.cuda.is_available() and not _failure(torch.device("cuda")):
+        return torch.device("cuda")
+    return torch.device("cpu")
+
+
+def announce(stage: str, device: torch.device) -> None:
+    """Say where a stage, such as "Training", will run, and warn of a GPU that it cannot use."""
+    if device.type == "cuda":
+        name = torch.cuda.get_device_name(device)
+        if failure := _failure(device):
+            raise VidcapError(_cannot_use(name, failure))
+        log.info("%s on %s (%s)", stage, device, name)
+    elif device.type == "cpu":
+        log.info("%s on the CPU", stage)
+        _warn_of_idle_gpu()
+    else:
+        log.info("%s on %s", stage, device)
+
+
+def _failure(device: torch.device) -> str | None:
+    """Why a sum fails there. `torch.cuda.is_available` is also true of a GPU that this build has no kernels for."""
+    try:
+        torch.ones(2, device=device).sum().item()
+    except RuntimeError as error:
+        return str(error).splitlines()[0]
+    return None
+
+
+@functools.cache  # once a process is enough
+def _warn_of_idle_gpu() -> None:
+    if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
+        return  # hidden on purpose
+    gpu = _installed_gpu()
+    if not gpu:
+        return
+    if torch.version.cuda is None:
+        failure: str | None = "this build has no CUDA"
+    elif not torch.cuda.is_available():
+        failure = f"CUDA {torch.version.cuda} does not start"
+    else:
+        failure = _failure(torch.device("cuda"))
+    if failure:
+        log.warning("%s", _cannot_use(gpu, failure))
+
+
+def _installed_gpu() -> str | None:
+    """The first NVIDIA GPU, as its driver sees it."""
+    command = ["nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader"]
+    try:
+        listing = subprocess.run(command, capture_output=True, text=True, timeout=10, check=True).stdout
+    except (OSError, subprocess.SubprocessError):
+        return None
+    name, _, driver = listing.partition("\n")[0].rpartition(", ")
+    return f"{name} with driver {driver}" if name else None
+
+
+def _cannot_use(gpu: str, failure: str) -> str:
+    message = f"torch {torch.__version__} cannot use this machine's {gpu} ({failure})"
+    if "out of memory" in failure or "busy" in failure:
+        return f"{message}. Choose a free GPU with CUDA_VISIBLE_DEVICES"
+    return f"{message}. {_REMEDY}"
