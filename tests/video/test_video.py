@@ -78,6 +78,13 @@ def test_a_header_that_claims_too_many_frames():
     np.testing.assert_allclose(numbers("a.avi", 4), [10, 30, 50, 70], atol=1.3)
 
 
+def test_metadata_that_is_not_utf8_is_ignored():
+    data = write_video("a.avi", grey_frames(80), "mpeg4").read_bytes()
+    software = data.index(b"ISFT") + 8
+    Path("a.avi").write_bytes(data[:software] + "été!".encode("latin-1") + data[software + 4 :])
+    np.testing.assert_allclose(numbers("a.avi", 4), [10, 30, 50, 70], atol=1.3)
+
+
 def test_cover_art_is_not_the_video():
     with av.open("a.mp4", "w") as container:
         cover = container.add_stream("png", rate=25, width=16, height=16, pix_fmt="rgb24")

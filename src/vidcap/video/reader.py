@@ -5,6 +5,7 @@ from array import array
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import av
 import numpy as np
@@ -16,6 +17,9 @@ from vidcap.core.errors import VidcapError
 
 MAX_SIDE = 8192  # larger frames are refused
 WORKING_SIDE = 1280  # larger frames are shrunk as they are decoded, to bound memory
+
+# Before version 19, PyAV refuses a file whose title is not UTF-8 unless it is told otherwise.
+_LENIENT: dict[str, Any] = {"metadata_errors": "ignore"} if int(av.__version__.split(".")[0]) < 19 else {}
 
 Frames = NDArray[np.uint8]  # (N, height, width, RGB)
 
@@ -80,7 +84,7 @@ def _open(path: Path) -> Iterator[tuple[InputContainer, VideoStream]]:
             raise UnreadableVideo(path, f"truncated: it has {size:,} of at least {declared:,} bytes")
         # An absolute path cannot be taken for a protocol, and the whitelist keeps playlists off the network.
         options = {"protocol_whitelist": "file", "max_pixels": str(MAX_SIDE**2)}
-        with av.open(str(path.absolute()), options=options, metadata_errors="ignore") as container:
+        with av.open(str(path.absolute()), options=options, **_LENIENT) as container:
             streams = [s for s in container.streams.video if not s.disposition & s.disposition.attached_pic]
             if not streams or container.format.name == "tty":
                 raise UnreadableVideo(path, "no video stream" + ", only audio" * bool(container.streams.audio))
