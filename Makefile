@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.vidcap-installed
 
-.PHONY: install experiment study test lint benchmark
+.PHONY: install experiment study test test-slow lint benchmark check-gpu
 
 install: $(INSTALLED)
 
@@ -22,10 +22,17 @@ study: install
 	$(BIN)/vidcap study $(NAME) $(ARGS)
 
 test: install
-	$(BIN)/python -m pytest -n 2 --dist loadfile $(ARGS)
+	$(BIN)/python -m pytest -n 2 --dist loadfile -m 'not slow' $(ARGS)
+
+test-slow: install
+	$(BIN)/python -m pytest -n 2 -m slow $(ARGS)
 
 benchmark: install
 	$(BIN)/python -m benchmarks $(ARGS)
+
+check-gpu: install
+	HF_HUB_OFFLINE=1 $(BIN)/python -m benchmarks.check_gpu
+	HF_HUB_OFFLINE=1 $(BIN)/python -m benchmarks --only apml sc_ssl transformer beam
 
 # mypy does not read package_dir, so it checks a tree of links laid out as the wheel is.
 lint: install
