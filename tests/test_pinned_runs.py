@@ -1,0 +1,59 @@
+"""Runs of every kind of model, written by the first release. Never regenerate them.
+
+`expected.json` has each run's losses, validation captions and captions of the video files, as that release gave them.
+The two semi-supervised runs were stopped at step 25 of 40; their entries are of runs that were not stopped.
+"""
+
+import shutil
+from pathlib import Path
+
+import pytest
+
+from tests.helpers import load
+from vidcap.runs.loggers import read_log
+
+EXAMPLE = Path(__file__).parent / "formats" / "v1_methods"
+EXPECTED = load(EXAMPLE / "expected.json")
+
+
+@pytest.fixture(autouse=True)
+def example(isolated, tmp_path, monkeypatch):
+    shutil.copytree(EXAMPLE, tmp_path, dirs_exist_ok=True)
+    monkeypatch.setenv("VIDCAP_CACHE", str(tmp_path / "cache"))
+
+
+def losses(run):
+    return [value for _, key, value in read_log(Path(run, "metrics.csv")) if key == "train/loss"]
+
+
+def val_captions(run):
+    return {entry["image_id"]: entry["caption"] for entry in load(Path(run, "val_predictions.json"))}
+
+
+@pytest.mark.parametrize("name", ["apml", "encoders"])
+def test_the_same_command_finds_a_finished_run_whose_checkpoint_captions_the_same(name, vidcap):
+    run = EXPECTED[name]["run"]
+    assert run in vidcap("run", f"{name}.yaml") and "Epoch" not in vidcap.err
+    vidcap("validate", "--config", f"{name}.yaml", "--ckpt_path", run, "--run_dir=again")
+    assert val_captions("again") == EXPECTED[name]["val"]
+    assert load("again/results.json")["figures"] == pytest.approx(load(f"{run}/results.json")["figures"], rel=1e-4)
+
+
+def test_video_files_get_the_same_captions(vidcap):
+    lines = vidcap("caption", "runs/apml", *(f"clips/clip{index}.mp4" for index in range(12))).splitlines()
+    assert [line.split("\t")[1] for line in lines] == EXPECTED["apml"]["captions"]
+
+
+@pytest.mark.parametrize("name", ["sc_ssl", "mean_teacher"])
+def test_a_stopped_run_resumes_and_ends_as_it_would_have(name, vidcap):
+    run = EXPECTED[name]["run"]
+    assert len(losses(run)) == 25
+    assert run in vidcap("run", f"{name}.yaml")
+    assert losses(run) == pytest.approx(EXPECTED[name]["losses"], rel=1e-3)
+    assert val_captions(run) == EXPECTED[name]["val"]
+
+
+@pytest.mark.parametrize("name", ["apml", "encoders", "sc_ssl"])
+def test_a_new_run_starts_with_the_same_losses(name, vidcap):
+    vidcap("fit", "--config", f"{name}.yaml", "--run_dir=new")
+    assert losses("new")[:15] == pytest.approx(EXPECTED[name]["losses"][:15], rel=1e-3)
