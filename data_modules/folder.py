@@ -41,7 +41,8 @@ class Folder(CaptionDataModule):
         path, videos = self._caption_file(), VideoIndex(self.root)
         records = read_records(path, self.language)
         # Rows that spell one file differently, as cat and cat.mp4, belong to one clip.
-        files = {name: videos.find(name) for name in dict.fromkeys(record.id for record in records)}
+        found = videos.resolve(record.id for record in records)
+        files = {record.id: found.get(record.id) for record in records}
         first: dict[Path | str, str] = {}
         ids = {name: first.setdefault(file or without_suffix(name), name) for name, file in files.items()}
         clips = group_records((record._replace(id=ids[record.id]) for record in records), path)

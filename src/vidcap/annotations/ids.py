@@ -7,8 +7,12 @@ from pathlib import Path
 from vidcap.annotations.decoding import read_text
 from vidcap.core.errors import require
 
-VIDEO_SUFFIXES = frozenset(
+COMMON_SUFFIXES = frozenset(
     {".avi", ".mp4", ".m4v", ".mov", ".mkv", ".webm", ".gif", ".mpg", ".mpeg", ".wmv", ".flv", ".ogv", ".3gp", ".ts"}
+)
+VIDEO_SUFFIXES = COMMON_SUFFIXES.union(
+    {".mts", ".m2ts", ".m2t", ".mxf", ".dv", ".vob", ".m2v", ".mpe", ".qt", ".3g2", ".3gpp"},  # cameras and discs
+    {".asf", ".f4v", ".divx", ".ogm", ".rm", ".rmvb", ".y4m", ".h264", ".h265", ".hevc", ".mjpeg"},
 )
 MSVD_CLIPS = 1970
 

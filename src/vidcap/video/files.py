@@ -1,55 +1,61 @@
-"""Finding video files."""
+"""Finding videos: files, and folders of numbered frames."""
 
-import os
-import unicodedata
-from collections import defaultdict
+import re
 from pathlib import Path
 
-from vidcap.annotations.ids import VIDEO_SUFFIXES, without_suffix
-from vidcap.core.errors import require, some
+from vidcap.annotations.ids import COMMON_SUFFIXES, VIDEO_SUFFIXES, without_suffix
+from vidcap.annotations.names import NameIndex, parts_of, walk
+
+_IMAGE = re.compile(r"(.*)\.(jpe?g|png|bmp|webp|tiff?)", re.IGNORECASE)
 
 
 def find_videos(folder: Path) -> list[Path]:
-    """The video files under a folder, following links and leaving out hidden files."""
-    videos, seen = [], set()
-    for parent, folders, names in os.walk(folder, followlinks=True):
-        real = os.path.realpath(parent)
-        folders[:] = [] if real in seen else sorted(name for name in folders if not name.startswith("."))
-        if real not in seen:
-            seen.add(real)
-            files = (Path(parent, name) for name in sorted(names) if not name.startswith("."))
-            videos += [file for file in files if file.suffix.lower() in VIDEO_SUFFIXES and file.is_file()]
-    return videos
+    """The videos under a folder, following links and leaving out hidden files."""
+    return [video for parent, names in walk(folder) for video in _videos_in(parent, names)]
 
 
-class VideoIndex:
+def _videos_in(folder: Path, names: list[str]) -> list[Path]:
+    files = [folder / name for name in names if Path(name).suffix.lower() in VIDEO_SUFFIXES]
+    videos = [file for file in files if file.is_file()]
+    return [folder] if not videos and _are_frames(names) else videos
+
+
+def _are_frames(names: list[str]) -> bool:
+    """Whether there are several images, whose names differ in their last number alone."""
+    stems = [image[1] for image in map(_IMAGE.fullmatch, names) if image]
+    numbered = [re.sub(r"\d+(?=\D*$)", "0", stem) for stem in stems if re.search(r"\d", stem)]
+    return len(numbered) > 1 and len(set(numbered)) == 1
+
+
+def preference(video: Path) -> int:
+    """Lowest first: a converted copy stands for the camera's own file, and either for frames taken from it."""
+    if video.is_dir():
+        return 2
+    return 0 if video.suffix.lower() in COMMON_SUFFIXES else 1
+
+
+class VideoIndex(NameIndex[Path]):
     """Looks videos up by name or by path below a folder, with or without the suffix."""
 
-    def __init__(self, *folders: Path) -> None:
-        self._paths: dict[str, list[Path]] = defaultdict(list)
-        self._names: dict[str, list[Path]] = defaultdict(list)
-        for folder in folders:
-            for video in find_videos(folder):
-                path = unicodedata.normalize("NFC", video.relative_to(folder).as_posix())
-                name = path.rpartition("/")[2]
-                for index, key in ((self._paths, path), (self._names, name)):
-                    index[key].append(video)
-                    index[without_suffix(key)].append(video)
-
-    def __bool__(self) -> bool:
-        return bool(self._paths)
+    def __init__(self, *roots: Path) -> None:
+        super().__init__(*roots)
+        self.videos: list[Path] = []
+        for root in roots:
+            for folder, names in walk(root):
+                self.folders.update(parts_of(folder.relative_to(root).as_posix()))
+                for video in _videos_in(folder, names):
+                    self.videos.append(video)
+                    self.add(video.relative_to(root).as_posix(), video, preference(video))
 
     def names(self) -> set[str]:
-        return {without_suffix(name) for name in self._names}
+        """The names of the videos of the most preferred kind, without folders or suffixes."""
+        best = min(map(preference, self.videos), default=0)
+        return {without_suffix(video.name) for video in self.videos if preference(video) == best}
 
     def find(self, *names: str) -> Path | None:
+        """The video of a clip that goes by these names. For names that may hold folders, use `resolve`."""
         for name in names:
-            path = name.replace("\\", "/").removeprefix("./")
-            parts = path.split("/")
-            # The listed path may start above our folder, as in videos/cat.mp4.
-            tails = ("/".join(parts[start:]) for start in range(len(parts)))
-            matches = next(filter(None, map(self._paths.get, tails)), None) or self._names.get(path)
-            if matches:
-                require(len(matches) == 1, f"the clip '{name}' could be any of {some([str(m) for m in matches])}")
-                return matches[0]
+            found = self.resolve([name])
+            if found:
+                return found[name]
         return None

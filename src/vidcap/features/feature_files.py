@@ -1,0 +1,79 @@
+"""Opening the files that people keep features in. No pickled object is ever loaded."""
+
+import pickle
+import zipfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+import safetensors
+import safetensors.torch
+import torch
+
+from vidcap.core.errors import VidcapError, require, some
+
+# In a folder that has several kinds of file for a clip, the first kind here is read.
+FEATURE_SUFFIXES = (".npy", ".npz", ".pt", ".pth", ".safetensors", ".h5", ".hdf5")
+
+
+def open_arrays(path: Path) -> Any:
+    """One array, or a mapping of names to arrays. NumPy's and HDF5's values stay on disk until they are used."""
+    suffix = path.suffix.lower()
+    try:
+        if suffix in (".npy", ".npz"):
+            return np.load(path, mmap_mode="r", allow_pickle=False)
+        if suffix in (".pt", ".pth"):
+            return torch.load(path, map_location="cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
+        if suffix == ".safetensors":
+            return safetensors.torch.load_file(path)
+    except (
+        *(ValueError, OSError, EOFError, RuntimeError, LookupError),
+        *(pickle.UnpicklingError, zipfile.BadZipFile, safetensors.SafetensorError),
+    ) as error:
+        raise VidcapError(f"{path}: not a plain numeric {suffix} array (pickled objects are refused)") from error
+    try:
+        return h5py.File(path, "r", locking=False)
+    except OSError as error:
+        raise VidcapError(f"{path}: not an HDF5, .npy, .npz, .pt or .safetensors file, or damaged") from error
+
+
+def names_in(arrays: Mapping[Any, Any]) -> list[Any]:
+    """The names of a file's members. HDF5's are paths, at any depth."""
+    names = list(arrays)
+    if isinstance(arrays, h5py.Group):
+        arrays.visit(names.append)  # which leaves out links
+    return list(dict.fromkeys(names))
+
+
+def as_array(stored: Any, origin: str) -> np.ndarray:
+    if isinstance(stored, torch.Tensor):
+        return stored.detach().float().numpy() if stored.is_floating_point() else stored.numpy()
+    try:
+        return np.asarray(stored)
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise VidcapError(f"{origin}: features are not one array of numbers") from error
+
+
+def chosen_array(stored: Any, key: str | None, origin: str) -> Any:
+    """`stored` itself or, if it has named members, the one that holds the features."""
+    if not isinstance(stored, Mapping):
+        return stored
+    names = [str(name) for name in stored]
+    if key is not None:
+        require(key in stored, f"{origin}: has no array '{key}', but {some(names, 8) or 'nothing'}")
+        return chosen_array(stored[key], None, origin)
+    arrays = [name for name in stored if holds_numbers(stored[name])]
+    require(arrays, f"{origin}: holds no array of numbers, but {some(names, 8) or 'nothing'}")
+    require(
+        len(arrays) == 1,
+        f"{origin}: any of {some(names, 8)} could be the features; name one in the source, as in `key: {arrays[0]}`",
+    )
+    return stored[arrays[0]]
+
+
+def holds_numbers(stored: Any) -> bool:
+    if isinstance(stored, torch.Tensor):
+        return stored.ndim > 0
+    return isinstance(stored, np.ndarray | h5py.Dataset) and stored.ndim > 0 and stored.dtype.kind in "fiu"
