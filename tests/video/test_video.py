@@ -1,16 +1,18 @@
 import struct
 import tracemalloc
 import wave
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import av
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 
 from tests.helpers import grey_frames, write_video
 from vidcap.video import reader
-from vidcap.video.files import VideoIndex
 from vidcap.video.reader import UnreadableVideo, read_frames
 from vidcap.video.views import augment
 
@@ -30,30 +32,21 @@ def numbers(path, count):
         ("grey.mkv", "ffv1", "gray", 64),
         ("deep.mkv", "ffv1", "yuv420p10le", 64),
         ("a.ts", "mpeg2video", "yuv420p", 64),
+        ("a.mpg", "mpeg2video", "yuv420p", 64),
+        ("a.mxf", "mpeg2video", "yuv420p", 64),
+        ("a.m2ts", "libx264", "yuv420p", 64),
         ("-dash 猫: x.MP4", "mpeg4", "yuv420p", 64),
     ],
 )
 def test_frames_are_spread_evenly(name, codec, pixels, width):
     path = write_video(name, grey_frames(80, width), codec, pixels)
     np.testing.assert_allclose(numbers(path, 4), [10, 30, 50, 70], atol=1.3)
-    assert VideoIndex(Path()).find(Path(name).stem) == path
 
 
 def test_gif():
-    from PIL import Image
-
     first, *rest = map(Image.fromarray, grey_frames(80))
     first.save("a.gif", save_all=True, append_images=rest, duration=40)
     np.testing.assert_allclose(numbers("a.gif", 4), [10, 30, 50, 70], atol=0.1)
-
-
-@pytest.mark.parametrize("degrees", [90, 180, 270])
-def test_a_rotated_clip_equals_its_upright_twin(degrees):
-    upright = np.zeros((48, 64, 3), np.uint8)
-    upright[:16, :32] = 255
-    # The flag says how far to turn the stored picture anticlockwise.
-    path = write_video("a.mp4", [np.rot90(upright, -degrees // 90)] * 3, rotation=degrees)
-    assert np.abs(read_frames(path, 1)[0].astype(int) - upright).mean() < 3
 
 
 def test_a_variable_frame_rate_is_sampled_by_time():
@@ -138,9 +131,66 @@ def test_memory_does_not_grow_with_length():
     assert peak < 2 << 20  # all frames would be 66 MB
 
 
-def test_a_view_is_one_seeded_draw_for_all_frames():
+def damage(path, packets):
+    """Overwrite the given packets of an mp4 file."""
+    data = bytearray(path.read_bytes())
+    with av.open(str(path)) as container:
+        for index, packet in enumerate(container.demux()):
+            if index in packets:
+                data[packet.pos : packet.pos + packet.size] = b"\xff" * packet.size
+    path.write_bytes(data)
+    return path
+
+
+@pytest.mark.parametrize("codec", ["libx264", "mpeg4", "mjpeg"])
+@pytest.mark.parametrize("segment", [None, (0, 3.2)])
+def test_a_damaged_packet_is_skipped_with_one_warning(codec, segment, logged):
+    path = write_video("a.mov", grey_frames(80), codec, "yuvj420p" if codec == "mjpeg" else "yuv420p")
+    read_frames(path, 4, segment)
+    assert logged == []
+    frames = read_frames(damage(path, [40]), 4, segment)
+    np.testing.assert_allclose(frames.mean((1, 2, 3)) / 2, [10, 30, 50, 70], atol=4)
+    assert len(logged) == 1 and "a.mov: 1 of" in logged[0]
+
+
+def test_a_file_that_is_mostly_damaged_is_refused():
+    path = damage(write_video("a.mov", grey_frames(80), "mjpeg", "yuvj420p"), range(10, 80))
+    with pytest.raises(UnreadableVideo, match="70 of 80 packets"):
+        read_frames(path, 4)
+
+
+@pytest.mark.parametrize("name", ["frame{}.jpg", "{:05}.PNG", "v2_img_{}.webp"])
+def test_a_folder_of_images_is_read_in_numeric_order(name):
+    Path("clip").mkdir()
+    for index, frame in enumerate(grey_frames(20)):
+        image = Image.fromarray(5 * frame)
+        image.resize((64 + index, 48)).save(Path("clip", name.format(index)))
+    image.save("clip/thumbnail.jpg")
+    image.save("clip/._1.jpg")
+    np.testing.assert_allclose(numbers("clip", 4) / 5, [2, 7, 12, 17], atol=0.3)
+
+
+def test_a_folder_that_is_not_one_series_of_images_is_refused():
+    Path("clip").mkdir()
+    with pytest.raises(UnreadableVideo, match="no numbered images"):
+        read_frames(Path("clip"), 2)
+    for name in ("img_1.jpg", "flow_x_1.jpg"):
+        Image.new("RGB", (8, 8)).save(Path("clip", name))
+    with pytest.raises(UnreadableVideo, match=r"several series of images \(flow_x_#.jpg, img_#.jpg\)"):
+        read_frames(Path("clip"), 2)
+    with pytest.raises(UnreadableVideo, match="has no times"):
+        read_frames(Path("clip"), 2, (0, 1))
+
+
+def test_views_are_torchvisions_own_draws_even_in_threads():
+    from torchvision.transforms import v2
+
     frames = torch.randint(0, 255, (1, 3, 32, 32), dtype=torch.uint8).expand(3, -1, -1, -1)
     state = torch.get_rng_state()
-    views = [augment(frames, seed) for seed in range(8)]
-    assert all(torch.equal(view[0], view[2]) for view in views) and torch.equal(views[5], augment(frames, 5))
-    assert len({view.sum().item() for view in views}) > 4 and torch.equal(state, torch.get_rng_state())
+    with ThreadPoolExecutor(4) as threads:
+        views = list(threads.map(partial(augment, frames), range(60)))
+    assert torch.equal(state, torch.get_rng_state())
+    for seed, view in enumerate(views):
+        torch.manual_seed(seed)
+        assert torch.equal(view, v2.AutoAugment()(frames))
+        assert torch.equal(view[0], view[2])

@@ -1,0 +1,132 @@
+"""Frames from a span of a long file, found by seeking. Times are in seconds, as a player shows them."""
+
+import itertools
+import logging
+import math
+from collections.abc import Iterator
+from contextlib import ExitStack
+from pathlib import Path
+
+import av
+
+from vidcap.video.container import PacketDecoder, UnreadableVideo, open_video
+from vidcap.video.pictures import Display, Picture
+
+SEEK_BEYOND = 10.0  # frames that are wanted further apart than this are each sought, not decoded through to
+OVERRUN = 1.0  # annotators often put the end a little after the video's own
+
+Segment = tuple[float, float]
+
+log = logging.getLogger(__name__)
+
+
+def read_segment(path: Path, count: int, segment: Segment) -> list[Picture]:
+    start, end = segment
+    if not 0 <= start < end < math.inf:
+        raise UnreadableVideo(path, f"{start:g} s to {end:g} s is not a span of time")
+
+    with ExitStack() as open_files:
+        timeline = _Timeline(path, open_files)
+        pictures = timeline.spread(start, end, count)
+        if len(pictures) < count:
+            if timeline.end <= start:
+                raise UnreadableVideo(path, f"ends at {timeline.end:g} s, before the segment starts at {start:g} s")
+            if end > timeline.end + OVERRUN:
+                log.warning(
+                    "%s: ends at %g s, so the segment %g s to %g s is cut short", path, timeline.end, start, end
+                )
+            pictures = timeline.spread(start, timeline.end, count)
+
+    timeline.decoder.report_damage()
+    if len(pictures) < count:
+        raise UnreadableVideo(path, f"its timestamps are out of order between {start:g} s and {end:g} s")
+    return pictures
+
+
+class _Timeline:
+    def __init__(self, path: Path, open_files: ExitStack) -> None:
+        self.path = path
+        self.decoder = PacketDecoder(path)
+        self.end = 0.0  # of the last frame that was decoded
+        self._open_files = open_files
+        self._display: Display | None = None
+        self._open()
+        self._origin = (self._container.start_time or 0) / av.time_base
+        self._tick = float(self._stream.time_base or 0)
+
+    def _open(self) -> None:
+        self._open_files.close()
+        self._container, self._stream = self._open_files.enter_context(open_video(self.path))
+
+    def spread(self, start: float, end: float, count: int) -> list[Picture]:
+        """Those on screen at the middles of `count` equal parts; fewer if the video ends first."""
+        step = (end - start) / count
+        moments = [start + (part + 0.5) * step for part in range(count)]
+        pictures: list[Picture] = []
+        while len(pictures) < count:
+            wanted = moments[len(pictures) :]
+            keyframe, packets = self._seek(wanted[0])
+            if step > max(SEEK_BEYOND, wanted[0] - keyframe):
+                wanted = wanted[:1]
+
+            found = self._on_screen(wanted, packets)
+            pictures += found
+            if len(found) < len(wanted):
+                break
+        return pictures
+
+    def _seek(self, moment: float) -> tuple[float, Iterator[av.Packet]]:
+        """The time of a keyframe at or before the moment, and the packets from it on.
+
+        Formats with no index, such as MPEG-TS, land between keyframes, so we try ever earlier.
+        """
+        if self._container.start_time is None:
+            raise UnreadableVideo(self.path, "has no timestamps to find a segment by; convert it to .mp4 or .mkv")
+
+        margin = 0.0
+        while margin < moment:
+            try:
+                self._container.seek(int((self._origin + moment - margin) / self._tick), stream=self._stream)
+            except (av.error.FFmpegError, OverflowError):
+                break
+
+            packets = self._container.demux(self._stream)
+            for packet in packets:
+                if packet.pts is None:
+                    continue
+                if self._seconds(packet.pts) > moment:
+                    break
+                if packet.is_keyframe:
+                    return self._seconds(packet.pts), itertools.chain([packet], packets)
+            margin = 2 * margin + 1
+
+        self._open()
+        return 0.0, self._container.demux(self._stream)
+
+    def _on_screen(self, moments: list[float], packets: Iterator[av.Packet]) -> list[Picture]:
+        pictures: list[Picture] = []
+        shown = None
+        for frame in self.decoder.frames(packets):
+            appears = self.end if frame.pts is None else self._seconds(frame.pts)
+            self.end = appears + self._duration(frame)
+            while moments[len(pictures)] < appears - 1e-6:
+                pictures.append(self._show(shown or frame))
+                if len(pictures) == len(moments):
+                    return pictures
+            shown = frame
+
+        if shown is None:
+            raise UnreadableVideo(self.path, "no frame can be decoded")
+        return pictures + [self._show(shown) for moment in moments[len(pictures) :] if moment < self.end]
+
+    def _seconds(self, timestamp: int) -> float:
+        return timestamp * self._tick - self._origin
+
+    def _duration(self, frame: av.VideoFrame) -> float:
+        if frame.duration:
+            return frame.duration * self._tick
+        return 1 / float(self._stream.guessed_rate or 25)
+
+    def _show(self, frame: av.VideoFrame) -> Picture:
+        self._display = self._display or Display.of(frame)
+        return self._display.show(frame)

@@ -1,0 +1,126 @@
+from collections import Counter
+from pathlib import Path
+
+import av
+import numpy as np
+import pytest
+
+from tests.helpers import grey_frames, write_video
+from vidcap.video.container import PacketDecoder
+from vidcap.video.reader import UnreadableVideo, read_frames
+
+BITS = 16
+
+
+def write_counter(path, frames, codec="libx264", rate=25, keyframe_every=50):
+    """Each frame shows its own number in binary, as black and white bars."""
+    with av.open(str(path), "w") as container:
+        stream = container.add_stream(codec, rate=rate, width=4 * BITS, height=16)
+        stream.codec_context.gop_size = keyframe_every
+        if codec == "libx264":
+            stream.codec_context.options = {"preset": "superfast", "sc_threshold": "0"}
+        if codec in ("mpeg2video", "mpeg4"):
+            stream.codec_context.max_b_frames = 2
+        for number in range(frames):
+            bars = 255 * (number >> np.arange(BITS) & 1).astype(np.uint8)
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(np.tile(bars.repeat(4), (16, 1)), "gray")))
+        container.mux(stream.encode())
+    return Path(path)
+
+
+def numbers(path, count, segment):
+    bars = read_frames(path, count, segment)[:, 8, 2::4, 0] > 127
+    return (bars @ 2 ** np.arange(BITS)).tolist()
+
+
+@pytest.mark.parametrize(
+    ("name", "codec", "slack"),
+    [
+        ("a.mp4", "libx264", 0),
+        ("a.mkv", "libx264", 0),
+        ("a.webm", "libvpx", 0),
+        ("a.ts", "libx264", 0),
+        ("a.flv", "libx264", 0),
+        ("a.mxf", "mpeg2video", 0),
+        ("a.wmv", "wmv2", 0),
+        ("a.avi", "mpeg4", 1),  # these formats do not store a time for every frame
+        ("b.avi", "libx264", 3),
+        ("a.mpg", "mpeg2video", 3),
+    ],
+)
+def test_a_segment_has_the_frames_of_its_span(name, codec, slack):
+    path = write_counter(name, 750, codec)
+    random = np.random.default_rng(0)
+    spans = [(0, 0.05), (0, 30), (29.9, 30), *np.sort(random.uniform(0, 30, (10, 2))).tolist()]
+    for start, end in spans:
+        for count in (2, 4):
+            middles = start + (np.arange(count) + 0.5) * (end - start) / count
+            np.testing.assert_allclose(numbers(path, count, (start, end)), np.floor(25 * middles), atol=slack)
+
+
+def test_a_frame_stays_on_screen_until_the_next():
+    path = write_video("a.mkv", grey_frames(60)[::20], "ffv1", times=[0, 1000, 9000])
+    np.testing.assert_allclose(read_frames(path, 2, (4, 8)).mean((1, 2, 3)), [40, 40], atol=2)
+
+
+@pytest.mark.parametrize("name", ["a.mp4", "a.ts"])
+def test_a_segment_past_the_end_is_cut_short_or_refused(name, logged):
+    path = write_counter(name, 100)
+    assert numbers(path, 2, (3, 4.5)) == [81, 93]
+    assert logged == []
+    assert numbers(path, 2, (2, 600)) == [62, 87]
+    assert logged == [f"{name}: ends at 4 s, so the segment 2 s to 600 s is cut short"]
+    for span in ((4, 6), (5000, 6000), (1e30, 1e31)):
+        with pytest.raises(UnreadableVideo, match="ends at 4 s, before the segment starts"):
+            read_frames(path, 2, span)
+
+
+def test_a_segment_needs_a_span_and_timestamps():
+    path = write_counter("a.h264", 10)
+    for span in ((2, 1), (-1, 1), (0, float("nan"))):
+        with pytest.raises(UnreadableVideo, match="not a span"):
+            read_frames(path, 2, span)
+    with pytest.raises(UnreadableVideo, match="has no timestamps"):
+        read_frames(path, 2, (0, 0.2))
+
+
+class CountingContainer:
+    def __init__(self, container, work):
+        self.container, self.work = container, work
+
+    def __getattr__(self, name):
+        return getattr(self.container, name)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.container.close()
+
+    def demux(self, stream):
+        for packet in self.container.demux(stream):
+            self.work["packets"] += 1
+            yield packet
+
+
+@pytest.mark.parametrize("name", ["hour.mp4", "hour.ts"])
+def test_200_segments_of_an_hour_cost_about_one_pass(name, monkeypatch):
+    total = 2 * 3600
+    path = write_counter(name, total, rate=2, keyframe_every=8)
+    work, open_file, decode = Counter(), av.open, PacketDecoder.frames
+
+    def counted_frames(self, packets):
+        for frame in decode(self, packets):
+            work["frames"] += 1
+            yield frame
+
+    monkeypatch.setattr(av, "open", lambda *args, **options: CountingContainer(open_file(*args, **options), work))
+    monkeypatch.setattr(PacketDecoder, "frames", counted_frames)
+    for start in range(0, 3600, 18):
+        assert numbers(path, 4, (start, start + 18)) == [2 * start + offset for offset in (4, 13, 22, 31)]
+    assert work["frames"] < 1.2 * total
+    assert work["packets"] < 1.5 * total
+
+    work.clear()
+    assert numbers(path, 4, (0, 3600)) == [900, 2700, 4500, 6300]
+    assert work["frames"] < 50  # a long span is not decoded through
