@@ -1,19 +1,15 @@
-import csv
-import io
-import json
-from pathlib import Path
-
 import numpy as np
 import pytest
 from scipy import stats
 
+from tests.studies.runs import REFERENCES
+from vidcap.metrics import java
 from vidcap.metrics.by_clip import ClipScorer
 from vidcap.metrics.scoring import Scorer
 from vidcap.studies.statistics import difference
 
-REFERENCES = {f"c{i}": [f"a {a} is {b} in the {c} today", f"the {a} keeps {b}"] for i, (a, b, c) in enumerate(
-    [("dog", "running", "park"), ("cat", "eating", "house"), ("man", "singing", "rain"), ("girl", "dancing", "street")]
-)}  # fmt: skip
+# One is a reference word for word, one has no match, and the others match by stem and by synonym too.
+CAPTIONS = {"c0": "a dog runs in the rain", "c1": "a cat feeds", "c2": "the man keeps singing", "c3": "zebras"}
 
 
 def coverage(seeds, seed_spread, same_seeds, trials=1500, clips=100):
@@ -46,25 +42,26 @@ def test_with_one_seed_it_is_the_paired_t_interval():
 
 
 def test_clip_scores_average_to_pycocoevalcaps():
-    captions = {"c0": "a dog is running in the rain", "c1": "a cat is", "c2": "the man keeps singing", "c3": "a boy"}
     scorer = Scorer(REFERENCES)
-    by_clip = ClipScorer(scorer)(captions)
-    assert {metric: scores.mean() for metric, scores in by_clip.items()} == pytest.approx(
-        scorer.scores(captions, by_clip)
-    )
+    by_clip = ClipScorer(scorer)(CAPTIONS)
+    means = {metric: scores.mean() for metric, scores in by_clip.items()}
+    assert means == pytest.approx(scorer.scores(CAPTIONS, ("BLEU-4", "METEOR", "ROUGE-L", "CIDEr")), abs=1e-9)
 
 
-def test_compare_takes_prediction_files_and_keeps_text_as_text(vidcap):
-    Path("references.json").write_text(json.dumps(REFERENCES))
-    Path("good.json").write_text(json.dumps({clip: texts[0] for clip, texts in REFERENCES.items()}))
-    Path("=1+1_&.json").write_text(json.dumps(dict.fromkeys(REFERENCES, "<script>alert(1)</script>")))
-    Path("short.json").write_text(json.dumps({"c0": "a dog", "c1": "a cat"}))
-    arguments = ["--references", "references.json", "--output", "out"]
-    assert "With one seed" in vidcap("compare", "good.json", "=1+1_&.json", *arguments)
-    *_, last = csv.DictReader(io.StringIO(Path("out/table.csv").read_text()))
-    assert (last["system"], last["metric"]) == ("'=1+1_&", "CIDEr") and float(last["high"]) < 0
-    assert r"=1+1\_\&" in Path("out/table.tex").read_text()
-    page = Path("out/report.html").read_text()
-    assert "<script" not in page and "&lt;script&gt;" in page and 'src="http' not in page
-    assert "no prediction for 2 clips" in vidcap("compare", "good.json", "short.json", *arguments, fails=True)
-    assert vidcap("compare", "good.json", "short.json", *arguments, "--partial").count("2 of 4") == 2
+def test_meteors_pseudo_values_are_those_of_the_jar_run_without_each_clip():
+    without = []
+    for left_out in REFERENCES:
+        kept = [clip for clip in REFERENCES if clip != left_out]
+        without.append(100 * java.meteor([CAPTIONS[clip] for clip in kept], [REFERENCES[clip] for clip in kept]))
+
+    found = ClipScorer(Scorer(REFERENCES))(CAPTIONS, ["METEOR"])["METEOR"]
+    assert found - found.mean() == pytest.approx(3 * (np.mean(without) - np.array(without)))
+
+
+def test_meteor_aligns_the_same_captions_once(own_cache, monkeypatch):
+    scorer = ClipScorer(Scorer(REFERENCES))
+    first = scorer(CAPTIONS, ["METEOR"])["METEOR"]
+    assert scorer(CAPTIONS | {"c3": "a girl"}, ["METEOR"])["METEOR"].mean() > first.mean()
+
+    monkeypatch.delattr(java, "meteor_statistics")
+    assert (scorer(CAPTIONS, ["METEOR"])["METEOR"] == first).all()

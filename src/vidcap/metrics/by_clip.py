@@ -1,43 +1,108 @@
-"""Each clip's contribution to a corpus score, for intervals. Their mean is the score."""
+"""Each clip's contribution to a corpus score, for intervals. Their mean is the score.
 
-from collections.abc import Mapping
+CIDEr and ROUGE-L are means over clips. BLEU and METEOR are functions of counts that are summed over clips,
+so a clip's contribution is its jackknife pseudo-value.
+"""
+
+import contextlib
+from collections.abc import Callable, Iterable, Mapping
 
 import numpy as np
 from numpy.typing import NDArray
 from pycocoevalcap.bleu.bleu_scorer import cook_refs, cook_test
 from pycocoevalcap.rouge.rouge import Rouge
 
+from vidcap.core.errors import VidcapError
+from vidcap.core.files import digest, read_own_json, write_json
+from vidcap.core.paths import cache_dir
+from vidcap.metrics import java
 from vidcap.metrics.scoring import Scorer
 
-BY_CLIP = ("BLEU-4", "ROUGE-L", "CIDEr")
+BY_CLIP = ("BLEU-4", "METEOR", "ROUGE-L", "CIDEr")
+
+# METEOR 1.5's parameters for English. The stages match words exactly, by stem, by synonym and by paraphrase.
+ALPHA, BETA, GAMMA, DELTA = 0.85, 0.2, 0.6, 0.75
+STAGE_WEIGHTS = np.array([1.0, 0.6, 0.8, 0.6])
+
+# The columns of METEOR's statistics. A pair holds the caption's count, then the reference's.
+WORDS, FUNCTION_WORDS, STAGES, CHUNKS, MATCHED = slice(0, 2), slice(2, 4), slice(4, 20), 20, slice(21, 23)
+
+Array = NDArray[np.float64]
 
 
 class ClipScorer:
     def __init__(self, scorer: Scorer) -> None:
         self.scorer = scorer
-        self._counted = [cook_refs(texts) for texts in scorer.references.values()]
+        self._references = list(scorer.references.values())
+        self._reference_grams = [cook_refs(texts) for texts in self._references]
 
-    def __call__(self, captions: Mapping[str, str]) -> dict[str, NDArray[np.float64]]:
-        tokenized, rouge = self.scorer.tokenize(captions), Rouge()
-        overlaps = [
-            rouge.calc_score([c], others) for c, others in zip(tokenized, self.scorer.references.values(), strict=True)
-        ]
-        return {
-            "BLEU-4": self._bleu(tokenized),
-            "ROUGE-L": 100 * np.array(overlaps),
-            "CIDEr": self.scorer.cider_by_clip(captions),
+    def __call__(self, captions: Mapping[str, str], metrics: Iterable[str] = BY_CLIP) -> dict[str, Array]:
+        tokenized = self.scorer.tokenize(captions)
+        by_metric: dict[str, Callable[[], Array]] = {
+            "BLEU-4": lambda: _pseudo_values(_bleu, self._bleu_counts(tokenized)),
+            "METEOR": lambda: _pseudo_values(_meteor, self._meteor_counts(tokenized)),
+            "ROUGE-L": lambda: self._rouge(tokenized),
+            "CIDEr": lambda: self.scorer.cider_by_clip(captions),
         }
+        return {metric: by_metric[metric]() for metric in metrics}
 
-    def _bleu(self, tokenized: list[str]) -> NDArray[np.float64]:
-        """BLEU is no mean over clips, so these are jackknife pseudo-values."""
-        cooked = [
-            cook_test(caption, counted, "closest") for caption, counted in zip(tokenized, self._counted, strict=True)
-        ]
-        counts = np.array([[*c["correct"], *c["guess"], c["testlen"], c["reflen"]] for c in cooked], dtype=float)
+    def _rouge(self, tokenized: list[str]) -> Array:
+        rouge = Rouge()
+        pairs = zip(tokenized, self._references, strict=True)
+        return 100 * np.array([rouge.calc_score([caption], references) for caption, references in pairs])
 
-        def bleu(total: NDArray[np.float64]) -> NDArray[np.float64]:
-            precision = np.prod((total[..., :4] + 1e-15) / (total[..., 4:8] + 1e-9), -1) ** 0.25
-            return 100 * precision * np.exp(np.minimum(0, 1 - (total[..., 9] + 1e-9) / (total[..., 8] + 1e-15)))
+    def _bleu_counts(self, tokenized: list[str]) -> Array:
+        counts = []
+        for caption, grams in zip(tokenized, self._reference_grams, strict=True):
+            found = cook_test(caption, grams, "closest")
+            counts.append([*found["correct"], *found["guess"], found["testlen"], found["reflen"]])
+        return np.array(counts, dtype=float)
 
-        without = bleu(counts.sum(0) - counts)
-        return bleu(counts.sum(0)) + (len(counts) - 1) * (without.mean() - without)
+    def _meteor_counts(self, tokenized: list[str]) -> Array:
+        """They are kept, as a study would align every run's captions again each time that it prints its table."""
+        path = cache_dir() / "meteor" / f"{digest([tokenized, self._references])}.json"
+        if path.exists():
+            lines = read_own_json(path)
+        else:
+            lines = java.meteor_statistics(tokenized, self._references)
+            with contextlib.suppress(VidcapError):  # a read-only cache only costs time
+                write_json(path, lines)
+        counts = np.array([line.split() for line in lines], dtype=float)
+
+        # When METEOR sums the counts, a caption that matches its reference whole and in order adds no chunk.
+        is_whole = (counts[:, MATCHED] == counts[:, WORDS]).all(1) & (counts[:, CHUNKS] == 1)
+        counts[is_whole, CHUNKS] = 0
+        return counts
+
+
+def _pseudo_values(score: Callable[[Array], Array], counts: Array) -> Array:
+    """The jackknife's, shifted so that their mean is the corpus score. `counts` has a row for each clip."""
+    total = counts.sum(0, keepdims=True)
+    without_each = score(total - counts)
+    return score(total) + (len(counts) - 1) * (without_each.mean() - without_each)
+
+
+def _bleu(totals: Array) -> Array:
+    """BLEU-4 of each row of summed counts, with pycocoevalcap's guards against zero."""
+    correct, guessed = totals[:, :4], totals[:, 4:8]
+    length, reference_length = totals[:, 8], totals[:, 9]
+
+    precision = np.prod((correct + 1e-15) / (guessed + 1e-9), axis=1) ** 0.25
+    brevity_penalty = np.exp(np.minimum(0, 1 - (reference_length + 1e-9) / (length + 1e-15)))
+    return 100 * precision * brevity_penalty
+
+
+def _meteor(totals: Array) -> Array:
+    """METEOR of each row of summed counts."""
+    stages = totals[:, STAGES].reshape(-1, 4, 2, 2)  # (rows, stage, content or function word, caption or reference)
+    content_matches, function_matches = STAGE_WEIGHTS @ stages[:, :, 0], STAGE_WEIGHTS @ stages[:, :, 1]
+    matches = DELTA * content_matches + (1 - DELTA) * function_matches
+
+    function_words = totals[:, FUNCTION_WORDS]
+    words = DELTA * (totals[:, WORDS] - function_words) + (1 - DELTA) * function_words
+
+    with np.errstate(invalid="ignore", divide="ignore"):  # with no match, the score is 0
+        precision, recall = (matches / words).T
+        f_mean = precision * recall / (ALPHA * precision + (1 - ALPHA) * recall)
+        fragmentation = totals[:, CHUNKS] / totals[:, MATCHED].mean(1)
+    return 100 * np.nan_to_num(f_mean * (1 - GAMMA * fragmentation**BETA))

@@ -9,6 +9,7 @@ import functools
 import importlib.util
 import os
 import queue
+import re
 import subprocess
 import tempfile
 import threading
@@ -118,23 +119,40 @@ _meteor: list[_Pipe] = []  # kept between calls, as it takes ten seconds and a g
 
 def meteor(captions: Sequence[str], references: Sequence[Sequence[str]]) -> float:
     """METEOR 1.5 of tokenized captions, from 0 to 1."""
+    statistics = meteor_statistics(captions, references)
+    *_, answer = _ask_meteor([" ||| ".join(("EVAL", *statistics))], len(statistics) + 1)  # after each caption's own
+    return float(answer)
+
+
+def meteor_statistics(captions: Sequence[str], references: Sequence[Sequence[str]]) -> list[str]:
+    """For each tokenized caption, a line that counts its words, its matches and their chunks."""
+    lines = []
+    for caption, others in zip(captions, references, strict=True):
+        fields = [text.replace("|||", "").replace("  ", " ") for text in ("SCORE", *others, caption)]
+        lines.append(" ||| ".join(fields))
+    return _align(tuple(lines))
+
+
+@functools.lru_cache(maxsize=1)
+def _align(lines: tuple[str, ...]) -> list[str]:
+    """This is the slow part, and a comparison asks twice: for the score and for its interval."""
+    return _ask_meteor(lines, len(lines))
+
+
+def _ask_meteor(lines: Sequence[str], count: int) -> list[str]:
+    """Every answer is a line of numbers."""
     if not _meteor:
         jar = _jar("meteor", "meteor-1.5.jar")
         _meteor.append(_Pipe("METEOR", "-Xmx2G", "-jar", jar, "-", "-", "-stdio", "-l", "en", "-norm"))
-    lines = [
-        " ||| ".join(text.replace("|||", "").replace("  ", " ") for text in ("SCORE", *others, caption))
-        for caption, others in zip(captions, references, strict=True)
-    ]
     try:
-        statistics = _meteor[0].ask(lines, len(lines))
-        answer = _meteor[0].ask([" ||| ".join(("EVAL", *statistics))], len(lines) + 1)[-1]
-        try:
-            return float(answer)
-        except ValueError:
-            raise VidcapError(f"Java (METEOR) answered '{answer[:80]}' in place of a score") from None
+        answers = _meteor[0].ask(lines, count)
+        for answer in answers:
+            is_numbers = re.fullmatch(r"\d[\d.E -]*", answer)
+            require(is_numbers, f"Java (METEOR) answered '{answer[:80]}' in place of a score")
     except BaseException:
         stop_meteor()
         raise
+    return answers
 
 
 @atexit.register
