@@ -18,6 +18,7 @@ def runs(study):
     return sorted(record.parent for record in Path("runs", study).glob("*/*/run.json"))
 
 
+@pytest.mark.slow
 def test_a_study_is_interrupted_resumed_and_reported(vidcap):
     arguments = ["study", "demo", *TINY, "trainer.max_epochs=8", "--no-test"]
     assert vidcap(*arguments, "--dry-run").count("to run") == 4 and not Path("runs").exists()
@@ -41,9 +42,6 @@ def test_a_study_is_interrupted_resumed_and_reported(vidcap):
     compared = vidcap("compare", "runs/demo/supervised", "runs/demo/apml", "--split", "val")
     assert compared.splitlines()[2].split()[1:] == table.splitlines()[2].split()[1:]
 
-    vidcap("run", "supervised_demo", *TINY, "data.held_out_clips=5", "run_dir=fewer", "--no-test")
-    assert "different clips" in vidcap("compare", "runs/demo/apml", "fewer", "--split", "val", fails=True)
-
 
 STUDY = """
 base: sc_ssl_demo
@@ -59,6 +57,7 @@ paper: {source: A paper, metrics: [CIDEr], rows: {sc_ssl: [22.9]}}
 """
 
 
+@pytest.mark.slow
 def test_submitit_shares_a_warmup_and_a_failure_stops_nothing_else(vidcap):
     Path("mine.yaml").write_text(STUDY)
     error = vidcap(
@@ -74,22 +73,7 @@ def test_submitit_shares_a_warmup_and_a_failure_stops_nothing_else(vidcap):
     assert len(measured["distance"]) == 3 and min(measured["distance"]) > 0
 
 
-@pytest.mark.parametrize(
-    ("change", "message"),
-    [
-        (("seeds", "seed"), "did you mean 'seeds'"),
-        (("[0]", "[0, 0]"), "seeds repeat"),
-        (("baseline: control", "baseline: contrl"), "did you mean 'control'"),
-        (("@control", "@contrl"), "arm sc_ssl: unknown earlier arm"),
-        (("model.dropout", "model.dropuot"), "did you mean 'dropout'"),
-        (("systems", "system"), "did you mean 'systems'"),
-    ],
-)
-def test_a_mistake_in_a_study_is_named_before_it_runs(change, message, vidcap):
-    Path("mine.yaml").write_text(STUDY.replace(*change))
-    assert message in vidcap("study", "mine.yaml", fails=True) and not Path("runs").exists()
-
-
+@pytest.mark.slow
 def test_every_dashboard_key_is_logged_and_the_sweep_command_runs(vidcap, monkeypatch):
     monkeypatch.setenv("WANDB_MODE", "offline")
     monkeypatch.setenv("WANDB_DATA_DIR", "replaced")

@@ -2,11 +2,13 @@
 
 import argparse
 import functools
+import logging
 import os
 import shlex
 import sys
+from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from vidcap.cli.options import Commands, add_command, add_file, add_scoring
 from vidcap.core.errors import VidcapError, require, require_at_least
@@ -16,6 +18,9 @@ from vidcap.runs.config import parse_override
 
 if TYPE_CHECKING:
     from vidcap.studies.comparison import Comparison
+    from vidcap.studies.jobs import Job
+
+log = logging.getLogger(__name__)
 
 
 def register(commands: Commands) -> None:
@@ -43,61 +48,83 @@ def register(commands: Commands) -> None:
     command.add_argument("--dry-run", action="store_true", help="build it without saving")
 
 
-def _show(comparison: "Comparison", folder: Path) -> None:
-    from vidcap.studies.report import write_report
-    from vidcap.studies.tables import as_text
-
-    print(as_text(comparison))
-    print(f"Report, with table.md, table.csv and table.tex beside it: {write_report(comparison, folder)}")
-
-
 def study(options: argparse.Namespace) -> int:
     from vidcap.studies.plan import load_study
+    from vidcap.studies.slurm_options import parse_options
 
+    # Mistakes in these are named before the slow imports.
     plan = load_study(options.name, [parse_override(text) for text in options.overrides])
+    parameters = parse_options(options.slurm)
     require_at_least(1, jobs=options.jobs)
+    if parameters and not options.submitit:
+        log.warning("--slurm has no effect without --submitit slurm; the runs start on this machine")
+
     from vidcap.studies import launch
     from vidcap.studies.jobs import make_jobs
     from vidcap.studies.summary import summarize
 
-    jobs, folder = make_jobs(plan, test=not options.no_test), runs_dir() / plan.name
+    jobs = make_jobs(plan, test=not options.no_test)
+    folder = runs_dir() / plan.name
     if options.dry_run:
         for job in jobs:
-            state = "finished" if job.finished else "started" if job.folder.exists else "to run"
-            print(f"{state:<9}{job}: {job.folder.path}")
+            print(f"{_state(job):<9}{job}: {job.folder.path}")
         return 0
-    launcher = functools.partial(launch.run_locally, at_once=options.jobs)
-    if options.submitit:
-        parameters = {key: value for text in options.slurm for key, value in parse_override(text).items()}
-        launcher = functools.partial(
-            launch.run_with_submitit, folder=folder, cluster=options.submitit, parameters=parameters
-        )
-    failed = launch.run_jobs(jobs, launcher)
+
+    failed = launch.run_jobs(jobs, _launcher(options, folder, parameters))
     for job in failed:
         print(f"Not finished: {job}: {launch.why_failed(job)}", file=sys.stderr)
+
     comparison = summarize(plan, jobs, "val" if options.no_test else "test")
+    if failed:
+        comparison.notes.append(f"{len(failed)} of {len(jobs)} runs did not finish, and are left out.")
     if comparison.rows:
-        comparison.notes += [f"{len(failed)} of {len(jobs)} runs did not finish, and are left out."] * bool(failed)
         _show(comparison, folder)
+
     if any(folder.glob("*/*/wandb/offline-run-*")):
         print(f"To upload the runs to W&B: wandb sync {shlex.quote(str(folder))}/*/*/wandb/offline-run-*")
     require(not failed, f"{len(failed)} of {len(jobs)} runs did not finish; the same command tries them again")
     return 0
 
 
+def _state(job: "Job") -> str:
+    if job.finished:
+        return "finished"
+    return "started" if job.folder.exists else "to run"
+
+
+def _launcher(options: argparse.Namespace, folder: Path, parameters: dict[str, Any]) -> Callable[[list["Job"]], None]:
+    from vidcap.studies.cluster import run_on_local_executor, run_on_slurm
+    from vidcap.studies.launch import run_locally
+
+    if options.submitit == "slurm":
+        return functools.partial(run_on_slurm, folder=folder, parameters=parameters)
+    if options.submitit == "local":
+        return functools.partial(run_on_local_executor, folder=folder, parameters=parameters, at_once=options.jobs)
+    return functools.partial(run_locally, at_once=options.jobs)
+
+
 def compare(options: argparse.Namespace) -> int:
     from vidcap.studies import comparison
 
-    paths, references = (
-        [Path(path) for path in options.systems],
-        Path(options.references) if options.references else None,
-    )
+    paths = [Path(path) for path in options.systems]
+    references = Path(options.references) if options.references else None
     rows = comparison.rows_of_paths(paths, references, options.language, options.split, options.partial)
     comparison.compare(rows, options.partial)
-    default = runs_dir() / "comparisons" / digest([options.split, *(str(path.absolute()) for path in paths)])[:8]
-    title = " against ".join(row.name for row in reversed(rows)) if len(rows) == 2 else "Comparison"
-    _show(comparison.Comparison(title, options.split or "test", rows), Path(options.output or default))
+
+    title = f"{rows[1].name} against {rows[0].name}" if len(rows) == 2 else "Comparison"
+    key = digest([options.split, *(str(path.absolute()) for path in paths)])
+    folder = Path(options.output or runs_dir() / "comparisons" / key[:8])
+    _show(comparison.Comparison(title, options.split or "test", rows), folder)
     return 0
+
+
+def _show(comparison: "Comparison", folder: Path) -> None:
+    from vidcap.studies.report import write_report
+    from vidcap.studies.tables import as_text
+
+    print(as_text(comparison))
+    report = write_report(comparison, folder)
+    print(f"Report, with table.md, table.csv and table.tex beside it: {report}")
 
 
 def dashboard(options: argparse.Namespace) -> int:

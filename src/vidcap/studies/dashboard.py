@@ -8,26 +8,25 @@ import wandb_workspaces.workspaces as workspaces
 STEP = "trainer/global_step"
 SCORES = ("test/CIDEr", "test/BLEU-4", "test/METEOR", "test/ROUGE-L", "best_val/CIDEr")
 SYSTEMS = ("decoder0", "decoder1", "ensemble")
+LOSS_TERMS = ("loss", "cross_entropy", "mimicry", "intrinsic", "masking", "unlabelled")
+SC_SSL_TERMS = ("reward", "sampled_distance", "greedy_distance", "caption_length", "tokens_kept")
 
 
-def _lines(*keys: str) -> list[Any]:
-    return [panels.LinePlot(title=key, x=STEP, y=[key]) for key in keys]
+def _line(key: str) -> panels.LinePlot:
+    return panels.LinePlot(title=key, x=STEP, y=[key])
 
 
 def workspace(entity: str, project: str) -> workspaces.Workspace:
     """Runs are grouped by study, then by arm, so each panel averages over seeds."""
-    sections = {
-        "Scores": [*(panels.BarPlot(title=key, metrics=[key]) for key in SCORES), *_lines("val/CIDEr")],
-        "Loss terms": _lines(
-            *(f"train/{t}" for t in ("loss", "cross_entropy", "mimicry", "intrinsic", "masking", "unlabelled"))
-        ),
+    bars = [panels.BarPlot(title=key, metrics=[key]) for key in SCORES]
+    sections: dict[str, list[Any]] = {
+        "Scores": [*bars, _line("val/CIDEr")],
+        "Loss terms": [_line(f"train/{term}") for term in LOSS_TERMS],
         "Decoders and their ensemble": [
             panels.LinePlot(title="Validation CIDEr", x=STEP, y=[f"val/{system}/CIDEr" for system in SYSTEMS]),
             panels.BarPlot(title="Test CIDEr", metrics=[f"test/{system}/CIDEr" for system in SYSTEMS]),
         ],
-        "SC-SSL": _lines(
-            *(f"train/{t}" for t in ("reward", "sampled_distance", "greedy_distance", "caption_length", "tokens_kept"))
-        ),
+        "SC-SSL": [_line(f"train/{term}") for term in SC_SSL_TERMS],
         "Captions": [panels.WeavePanelSummaryTable(table_name="test/captions")],
     }
     return workspaces.Workspace(

@@ -1,22 +1,30 @@
 """The runs that a study needs, and the order that they need each other in."""
 
+import json
+import os
+import sys
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from omegaconf import OmegaConf
+
 from vidcap.core.checkpoint_files import LAST
 from vidcap.core.errors import VidcapError, require, unknown
+from vidcap.core.files import write_text
 from vidcap.methods import SemiSupervised
 from vidcap.runs.config import Config, Experiment, load_experiment, merge
 from vidcap.runs.folder import RunFolder
 from vidcap.runs.identity import class_of, completed, run_folder
-from vidcap.studies.plan import Arm, Study
-
-WARMUP = "warmup"
+from vidcap.studies.plan import WARMUP, Arm, Study
+from vidcap.studies.processes import Command
 
 
 @dataclass(eq=False)
 class Job:
+    """One arm with one seed: a `vidcap run`."""
+
     arm: str
     seed: int
     experiment: Experiment
@@ -27,12 +35,51 @@ class Job:
         self.folder: RunFolder = run_folder(self.experiment)[0]
         self.stage: int = max((job.stage + 1 for job in self.after), default=0)
 
+    def __str__(self) -> str:
+        return f"{self.arm}, seed {self.seed}"
+
     @property
     def finished(self) -> bool:
         return self.folder.finished(self.test)
 
-    def __str__(self) -> str:
-        return f"{self.arm}, seed {self.seed}"
+    @property
+    def ready(self) -> bool:
+        return not self.finished and all(job.finished for job in self.after)
+
+    @property
+    def log_file(self) -> Path:
+        return self._beside_folder(".log")
+
+    def command(self, variables: Mapping[str, str] | None = None) -> Command:
+        """Write the files that the job's command needs, and return it."""
+        self.log_file.parent.mkdir(parents=True, exist_ok=True)
+        arguments = [sys.executable, "-m", "vidcap", *self._arguments()]
+        if not self.test:
+            arguments.append("--no-test")
+
+        import_path = filter(None, [os.environ.get("PYTHONPATH"), *self.experiment.import_path])
+        return Command(arguments, {"PYTHONPATH": os.pathsep.join(import_path), **(variables or {})}, self.log_file)
+
+    def _arguments(self) -> list[str]:
+        config_file = self._beside_folder(".yaml")
+        write_text(config_file, OmegaConf.to_yaml(self.experiment.config))
+        return ["run", str(config_file)]
+
+    def _beside_folder(self, suffix: str) -> Path:
+        return self.folder.path.with_name(self.folder.path.name + suffix)
+
+
+@dataclass(eq=False, kw_only=True)
+class DecodeJob(Job):
+    """A `vidcap decode` of another job's model. Its experiment is that job's, with the changes."""
+
+    source: Job
+    changes: dict[str, Any]  # by dotted key
+
+    def _arguments(self) -> list[str]:
+        settings = self.changes | {"run_dir": str(self.folder.path)}
+        overrides = [f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in settings.items()]
+        return ["decode", str(self.source.folder.path), *overrides]
 
 
 def make_jobs(study: Study, test: bool) -> list[Job]:
@@ -51,38 +98,78 @@ def make_jobs(study: Study, test: bool) -> list[Job]:
 
 
 def _job(study: Study, arm: Arm, seed: int, test: bool, earlier: dict[str, Job]) -> Job:
-    after: list[Job] = []
+    experiment, after = _experiment(study, arm, seed, earlier)
 
-    def linked(value: Any) -> Any:
-        if isinstance(value, dict):
-            return {key: linked(item) for key, item in value.items()}
-        if isinstance(value, list):
-            return [linked(item) for item in value]
-        if not (isinstance(value, str) and value.startswith("@")):
-            return value
-        if value[1:] not in earlier:
-            raise unknown("earlier arm", value[1:], earlier)
-        after.append(earlier[value[1:]])
-        return str(after[-1].folder.path)
+    if arm.decodes:
+        source = earlier[arm.decodes.name]
+        unchanged, _ = _experiment(study, arm.decodes, seed, earlier)
+        changes = _changes(unchanged.config, experiment.config)
+        return DecodeJob(arm.name, seed, experiment, test, [source, *after], source=source, changes=changes)
 
-    overrides = [*map(linked, arm.overrides), {"seed": seed + arm.seed_offset}, _naming(study, arm.name)]
-    experiment = load_experiment([arm.base], overrides, beside=study.path)
-    require(not experiment.config.get("run_dir"), "run_dir cannot be set in a study; use VIDCAP_RUNS")
     if study.file.share_warmup and issubclass(class_of(experiment, "model"), SemiSupervised):
         experiment = _after_shared_warmup(study, experiment, seed, after)
     return Job(arm.name, seed, experiment, test, after)
+
+
+def _experiment(study: Study, arm: Arm, seed: int, earlier: dict[str, Job]) -> tuple[Experiment, list[Job]]:
+    """An arm's experiment, and the jobs that its settings name."""
+    named: list[Job] = []
+    overrides = _linked(arm.overrides, earlier, named)
+    overrides += [{"seed": seed + arm.seed_offset}, _naming(study, arm.name)]
+
+    experiment = load_experiment([arm.base], overrides, beside=study.path)
+    require(not experiment.config.get("run_dir"), "run_dir cannot be set in a study; use VIDCAP_RUNS")
+    return experiment, named
+
+
+def _linked(value: Any, earlier: dict[str, Job], named: list[Job]) -> Any:
+    """With each "@arm" replaced by the folder of that arm's job, which is added to `named`."""
+    if isinstance(value, dict):
+        return {key: _linked(item, earlier, named) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_linked(item, earlier, named) for item in value]
+    if not (isinstance(value, str) and value.startswith("@")):
+        return value
+
+    arm = value.removeprefix("@")
+    if arm not in earlier:
+        raise unknown("earlier arm", arm, earlier)
+    require(not isinstance(earlier[arm], DecodeJob), f"{arm} trains no model; name the arm that it decodes")
+    named.append(earlier[arm])
+    return str(earlier[arm].folder.path)
 
 
 def _naming(study: Study, arm: str) -> Config:
     return {"name": f"{study.name}/{arm}", "wandb": {"group": study.name, "job_type": arm}}
 
 
+def _changes(before: Config, after: Config) -> dict[str, Any]:
+    """The overrides that turn one config into the other."""
+    old, new = _by_dotted_key(before), _by_dotted_key(after)
+    return {key: value for key, value in new.items() if key not in old or old[key] != value}
+
+
+def _by_dotted_key(config: Config) -> dict[str, Any]:
+    """As in `model.beam_size`. An option's own value stays whole."""
+    flat = {}
+    for section, content in config.items():
+        if not isinstance(content, dict):
+            flat[section] = content
+            continue
+        for key, value in (content | content.get("init_args", {})).items():
+            if key != "init_args":
+                flat[f"{section}.{key}"] = value
+    return flat
+
+
 def _after_shared_warmup(study: Study, experiment: Experiment, seed: int, after: list[Job]) -> Experiment:
-    """Make the warm-up a run of its own. Arms with equal warm-ups get the same folder, and so share it."""
+    """Make the warm-up a run of its own, and add it to `after`. Equal warm-ups get one folder, so arms share it."""
     options = completed(experiment)["model"]["init_args"]
-    epochs, total = options["warmup_epochs"], experiment.config.get("trainer", {}).get("max_epochs")
+    epochs = options["warmup_epochs"]
+    total = experiment.config.get("trainer", {}).get("max_epochs")
     if not epochs or options["warmup_steps"] or not total or total <= epochs:
         return experiment
+
     supervised = {
         "model": {
             "class_path": "vidcap.methods.Supervised",
@@ -91,11 +178,13 @@ def _after_shared_warmup(study: Study, experiment: Experiment, seed: int, after:
         "data": {"init_args": {"unlabelled": None, "unlabelled_batch_size": 1, "views": 0}},
         "trainer": {"max_epochs": epochs},
     }
-    warmup = replace(experiment, config=merge(experiment.config, supervised | _naming(study, WARMUP)))
-    start = [job for job in after if str(job.folder.path) == options["init_from"]]
-    after.append(Job(WARMUP, seed, warmup, test=False, after=start))
+    config = merge(experiment.config, supervised | _naming(study, WARMUP))
+    starts_from = [job for job in after if str(job.folder.path) == options["init_from"]]
+    warmup = Job(WARMUP, seed, replace(experiment, config=config), test=False, after=starts_from)
+    after.append(warmup)
+
     joint = {
-        "model": {"init_args": {"warmup_epochs": 0, "init_from": str(after[-1].folder.path / LAST)}},
+        "model": {"init_args": {"warmup_epochs": 0, "init_from": str(warmup.folder.path / LAST)}},
         "trainer": {"max_epochs": total - epochs},
     }
     return replace(experiment, config=merge(experiment.config, joint))

@@ -1,109 +1,98 @@
-"""Running a study's jobs, each as its own `vidcap run`: here, or through submitit."""
+"""Running a study's jobs stage by stage, each as a `vidcap` command of its own, on this machine."""
 
 import logging
 import os
+import queue
 import signal
-import subprocess
 import sys
-import time
 from collections.abc import Callable, Sequence
-from pathlib import Path
-from typing import Any
+from concurrent.futures import ThreadPoolExecutor
+from typing import Protocol
 
 import torch
-import yaml
 
-from vidcap.core.errors import VidcapError
-from vidcap.core.files import write_text
 from vidcap.studies.jobs import Job
+from vidcap.studies.processes import Command, Processes
 
 log = logging.getLogger(__name__)
 
 
-def _file(job: Job, suffix: str) -> Path:
-    return job.folder.path.with_name(job.folder.path.name + suffix)
+class Runner(Protocol):
+    def run(self, command: Command) -> object:
+        """Run the command to its end. Several threads may call this at once."""
 
-
-def _command(job: Job) -> tuple[list[str], dict[str, str]]:
-    """The command, and the variables that it needs."""
-    write_text(_file(job, ".yaml"), yaml.safe_dump(job.experiment.config, sort_keys=False, allow_unicode=True))
-    paths = [*filter(None, [os.environ.get("PYTHONPATH")]), *job.experiment.import_path]
-    command = [sys.executable, "-m", "vidcap", "run", str(_file(job, ".yaml")), *["--no-test"] * (not job.test)]
-    return command, {"PYTHONPATH": os.pathsep.join(paths)}
+    def stop(self) -> None:
+        """Stop the commands that are running, and start no more."""
 
 
 def run_jobs(jobs: Sequence[Job], launch: Callable[[list[Job]], None]) -> list[Job]:
     """Run what is not finished, stage by stage. Returns the jobs that failed or could not start."""
-    previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    previous_handler = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
         for stage in sorted({job.stage for job in jobs}):
-            ready = [j for j in jobs if j.stage == stage and not j.finished and all(a.finished for a in j.after)]
+            ready = [job for job in jobs if job.stage == stage and job.ready]
             if ready:
                 launch(ready)
     finally:
-        signal.signal(signal.SIGTERM, previous)
+        signal.signal(signal.SIGTERM, previous_handler)
     return [job for job in jobs if not job.finished]
 
 
 def why_failed(job: Job) -> str:
-    if waiting := [str(other) for other in job.after if not other.finished]:
+    waiting = [str(other) for other in job.after if not other.finished]
+    if waiting:
         return f"needs {'; '.join(waiting)}"
-    path = _file(job, ".log")
-    lines = path.read_text(errors="replace").split("\n") if path.exists() else []
-    return f"{next(filter(str.strip, reversed(lines)), 'no output')} ({path})"
+
+    output = job.log_file.read_text(errors="replace").strip() if job.log_file.exists() else ""
+    last_line = output.rpartition("\n")[2] or "no output"
+    return f"{last_line} ({job.log_file})"
 
 
-def run_locally(jobs: list[Job], at_once: int | None = None) -> None:
+def run_locally(jobs: list[Job], at_once: int | None = None, runner: Runner | None = None) -> None:
     """By default one at a time on each GPU, or one at a time on the CPU."""
-    visible = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")
-    gpus = [visible[index] if any(visible) else str(index) for index in range(torch.cuda.device_count())]
-    slots = at_once or len(gpus) or 1
-    waiting, running = list(jobs), dict[int, tuple[Job, subprocess.Popen]]()
+    runner = runner or Processes()
+    free_slots: queue.SimpleQueue[dict[str, str]] = queue.SimpleQueue()
+    for variables in slots(at_once):
+        free_slots.put(variables)
+
+    def run(job: Job) -> None:
+        variables = free_slots.get()
+        try:
+            log.info("Starting %s; its log is %s", job, job.log_file)
+            runner.run(job.command(variables))
+            log.info("%s %s", "Finished" if job.finished else "Did not finish", job)
+        finally:
+            free_slots.put(variables)
+
+    pool = ThreadPoolExecutor(free_slots.qsize())
     try:
-        while waiting or running:
-            for slot in (slot for slot in range(slots) if slot not in running and waiting):
-                job = waiting.pop(0)
-                command, variables = _command(job)
-                if gpus and slots > 1:
-                    variables["CUDA_VISIBLE_DEVICES"] = gpus[slot % len(gpus)]
-                if slots > 1:
-                    variables["OMP_NUM_THREADS"] = str(max(1, torch.get_num_threads() // slots))
-                log.info("Starting %s; its log is %s", job, _file(job, ".log"))
-                with _file(job, ".log").open("a") as output:
-                    running[slot] = (
-                        job,
-                        subprocess.Popen(command, env=os.environ | variables, stdout=output, stderr=output),
-                    )
-            time.sleep(0.2)
-            for slot, (job, process) in list(running.items()):
-                if process.poll() is not None:
-                    log.info("%s %s", "Failed:" if process.returncode else "Finished", job)
-                    del running[slot]
+        list(pool.map(run, jobs))
     finally:
-        for _, process in running.values():
-            process.terminate()  # a run saves before it exits
-        for _, process in running.values():
-            process.wait()
+        pool.shutdown(wait=False, cancel_futures=True)
+        runner.stop()
+        pool.shutdown()  # each run saves before it exits
 
 
-def _run_remotely(command: list[str], variables: dict[str, str], log_file: Path) -> int:
-    with log_file.open("a") as output:
-        return subprocess.run(command, env=os.environ | variables, stdout=output, stderr=output).returncode
+def slots(at_once: int | None) -> list[dict[str, str]]:
+    """For each run that may go on at once, the environment variables that give it its share of the machine."""
+    gpus = _visible_gpus()
+    count = at_once or len(gpus) or 1
+    if count == 1:
+        return [{"CUDA_VISIBLE_DEVICES": ",".join(gpus)}] if gpus else [{}]
+
+    threads = max(1, torch.get_num_threads() // count)
+    shares = []
+    for slot in range(count):
+        variables = {"OMP_NUM_THREADS": str(threads)}
+        if gpus:
+            variables["CUDA_VISIBLE_DEVICES"] = gpus[slot % len(gpus)]
+        shares.append(variables)
+    return shares
 
 
-def run_with_submitit(jobs: list[Job], folder: Path, cluster: str, parameters: dict[str, Any]) -> None:
-    import submitit
-
-    try:
-        executor = submitit.AutoExecutor(folder / "submitit", cluster=cluster)
-        defaults = {"timeout_min": 24 * 60, "name": f"vidcap-{folder.name}"}
-        executor.update_parameters(
-            **defaults | ({"gpus_per_node": 1, "cpus_per_task": 8} if cluster == "slurm" else {}) | parameters
-        )
-        with executor.batch():
-            submitted = [executor.submit(_run_remotely, *_command(job), _file(job, ".log")) for job in jobs]
-    except (RuntimeError, NameError, AssertionError) as error:
-        raise VidcapError(f"submitit: {' '.join(str(error).split())[:300]}") from error
-    log.info("Submitted %d runs; waiting for them", len(submitted))
-    for each in submitted:
-        each.wait()
+def _visible_gpus() -> list[str]:
+    count = torch.cuda.device_count()
+    chosen = os.environ.get("CUDA_VISIBLE_DEVICES")
+    if chosen:
+        return chosen.split(",")[:count]
+    return [str(index) for index in range(count)]

@@ -1,8 +1,8 @@
 """A study file, as arms and seeds. Nothing here imports torch."""
 
-import itertools
 import re
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -13,6 +13,9 @@ from vidcap.core.errors import VidcapError, require, unknown
 from vidcap.metrics import METRICS
 from vidcap.runs.config import Config, merge, nested
 from vidcap.runs.yaml_files import locate, read_yaml
+from vidcap.studies.for_each import Combination, combinations
+
+WARMUP = "warmup"  # the name of the runs that `share_warmup` adds
 
 
 class _Section(pydantic.BaseModel):
@@ -21,6 +24,7 @@ class _Section(pydantic.BaseModel):
 
 class ArmFile(_Section):
     set: dict[str, Any] = {}
+    decode: str | None = None  # an earlier arm, whose model is scored in place of training one
     systems: list[str] = []  # more rows: decoder0, decoder1, ... or ensemble
     seed_offset: int = 0
 
@@ -53,6 +57,7 @@ class Arm:
     baseline: str
     systems: list[str]
     seed_offset: int
+    decodes: "Arm | None" = None
 
 
 @dataclass
@@ -70,71 +75,103 @@ class Study:
 def load_study(name: str, overrides: Iterable[Config] = ()) -> Study:
     """Overrides of the study's own keys change it. All others go to every run, after its arm's settings."""
     path = locate(name, "study", "studies")
-    content, for_runs = read_yaml(path), []
-    base = str(content.get("base"))
+    content = read_yaml(path)
+    written_base = str(content.get("base"))
+
+    for_runs = []
     for override in overrides:
         if override.keys() <= StudyFile.model_fields.keys():
             content = merge(content, override)
         else:
             for_runs.append(override)
-    file = _validated(content, path)
-    if base.startswith("$") and file.base != base:  # pointed at one data set in place of several
-        file.for_each.pop(base[1:], None)
-    require(file.arms and file.seeds, f"{path}: needs at least one arm and one seed")
-    require(len(set(file.seeds)) == len(file.seeds), f"{path}: seeds repeat")
-    chosen = file.only or list(file.arms)
-    for what, names, known in (
-        ("arm", [*chosen, *filter(None, [file.baseline])], file.arms),
-        ("metric", file.paper.metrics, METRICS),
-    ):
-        for each in (each for each in names if each not in known):
-            raise VidcapError(f"{path}: {unknown(what, each, known)}")
-    baseline = file.baseline if file.baseline in chosen else chosen[0]
-    arms = []
-    for values in itertools.product(*file.for_each.values()):
-        variables = dict(zip(file.for_each, values, strict=True))
-        suffix = "".join(f"_{_label(value)}" for value in values)
-        for arm_name in (arm_name for arm_name in file.arms if arm_name in chosen):
-            arm = file.arms[arm_name] or ArmFile()
-            require(
-                re.fullmatch(r"\w[\w.+-]*", arm_name + suffix), f"{path}: '{arm_name + suffix}' cannot name a folder"
-            )
-            settings = [nested(k, _filled(v, variables, suffix)) for k, v in (*file.set.items(), *arm.set.items())]
-            base = _filled(file.base, variables, suffix)
-            arms.append(
-                Arm(arm_name + suffix, base, settings + for_runs, f"{baseline}{suffix}", arm.systems, arm.seed_offset)
-            )
+
+    try:
+        file = _validated(content)
+        if written_base.startswith("$") and file.base != written_base:  # pointed at one data set in place of several
+            file.for_each.pop(written_base[1:], None)
+        arms = []
+        for combination in combinations(file.for_each):
+            arms += _arms(file, combination, for_runs)
+        _check_names([arm.name for arm in arms], file.share_warmup)
+    except VidcapError as error:
+        raise VidcapError(f"{path}: {error}") from None
     return Study(path.stem, path, file, arms)
 
 
-def _validated(content: dict[str, Any], path: Path) -> StudyFile:
+def _validated(content: dict[str, Any]) -> StudyFile:
     try:
-        return StudyFile(**content)
+        file = StudyFile(**content)
     except TypeError as error:
-        raise VidcapError(f"{path}: keys must be text") from error
+        raise VidcapError("keys must be text") from error
     except pydantic.ValidationError as error:
-        first = error.errors()[0]
-        if first["type"] == "extra_forbidden":
-            sections: dict[int | str, type[_Section]] = {"arms": ArmFile, "paper": PaperFile}
-            section = sections.get(first["loc"][0], StudyFile)
-            raise VidcapError(f"{path}: {unknown('key', first['loc'][-1], section.model_fields)}") from None
-        raise VidcapError(f"{path}: {'.'.join(map(str, first['loc']))}: {first['msg']}") from None
+        raise _first_mistake(error) from None
+
+    require(file.arms and file.seeds, "needs at least one arm and one seed")
+    require(len(set(file.seeds)) == len(file.seeds), "seeds repeat")
+    _require_known("arm", file.only or [], file.arms)
+    _require_known("arm", [file.baseline] if file.baseline else [], file.arms)
+    _require_known("metric", file.paper.metrics, METRICS)
+    return file
 
 
-def _label(value: Any) -> str:
-    if isinstance(value, dict):
-        return "+".join(map(_label, value.values()))
-    return "+".join(map(_label, value)) if isinstance(value, list) else Path(str(value)).name
+def _first_mistake(error: pydantic.ValidationError) -> VidcapError:
+    mistake = error.errors()[0]
+    place = mistake["loc"]
+    if mistake["type"] != "extra_forbidden":
+        return VidcapError(f"{'.'.join(map(str, place))}: {mistake['msg']}")
+
+    sections: dict[int | str, type[_Section]] = {"arms": ArmFile, "paper": PaperFile}
+    return unknown("key", place[-1], sections.get(place[0], StudyFile).model_fields)
 
 
-def _filled(value: Any, variables: dict[str, Any], suffix: str) -> Any:
-    """With `$variable` or `$variable.0` replaced, and `@arm` made to mean the arm of this combination."""
-    if isinstance(value, dict):
-        return {key: _filled(item, variables, suffix) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_filled(item, variables, suffix) for item in value]
-    if isinstance(value, str) and (found := re.fullmatch(r"\$(\w+)(?:\.(\d+))?", value)):
-        if found[1] not in variables:
-            raise unknown("for_each variable", found[1], variables)
-        return variables[found[1]][int(found[2])] if found[2] else variables[found[1]]
-    return value + suffix if isinstance(value, str) and value.startswith("@") else value
+def _require_known(what: str, names: Iterable[str], known: Collection[str]) -> None:
+    for name in names:
+        if name not in known:
+            raise unknown(what, name, known)
+
+
+def _arms(file: StudyFile, combination: Combination, for_runs: list[Config]) -> list[Arm]:
+    """The chosen arms, in the file's order, for one combination of the `for_each` variables."""
+    chosen = file.only or list(file.arms)
+    baseline = file.baseline if file.baseline in chosen else chosen[0]
+
+    arms: dict[str, Arm] = {}
+    for name in file.arms:
+        if name not in chosen:
+            continue
+        written = file.arms[name] or ArmFile()
+        settings = [*file.set.items()]
+        decoded = None
+        if written.decode is not None:
+            source = _decoded_arm(name, written, arms)
+            settings += (file.arms[source] or ArmFile()).set.items()
+            decoded = arms[source]
+        settings += written.set.items()
+
+        arms[name] = Arm(
+            name=name + combination.suffix,
+            base=combination.fill(file.base),
+            overrides=[nested(key, combination.fill(value)) for key, value in settings] + for_runs,
+            baseline=f"{baseline}{combination.suffix}",
+            systems=written.systems,
+            seed_offset=decoded.seed_offset if decoded else written.seed_offset,
+            decodes=decoded,
+        )
+    return list(arms.values())
+
+
+def _decoded_arm(name: str, written: ArmFile, earlier: dict[str, Arm]) -> str:
+    source = str(written.decode).removeprefix("@")
+    if source not in earlier:
+        raise VidcapError(f"arm {name}: {unknown('earlier arm', source, earlier)}")
+    require(not earlier[source].decodes, f"arm {name}: {source} trains no model; decode the arm that it decodes")
+    require(not written.seed_offset, f"arm {name}: has the seeds of {source}, which it decodes; remove seed_offset")
+    return source
+
+
+def _check_names(names: list[str], share_warmup: bool) -> None:
+    """Each arm is a folder and a row of its own."""
+    for name, count in Counter(names).items():
+        require(re.fullmatch(r"\w[\w.+-]*", name), f"'{name}' cannot name a folder")
+        require(count == 1, f"{count} arms would be named '{name}'; rename an arm, or change a value of for_each")
+    require(not (share_warmup and WARMUP in names), f"share_warmup names its own runs '{WARMUP}'; rename that arm")

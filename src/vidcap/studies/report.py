@@ -11,7 +11,7 @@ from PIL import Image
 
 from vidcap.core.files import read_own_json, write_text
 from vidcap.studies import tables
-from vidcap.studies.comparison import Comparison, Row
+from vidcap.studies.comparison import Comparison, Row, first_row_of_each_run
 from vidcap.studies.plots import figures
 from vidcap.video.reader import UnreadableVideo, read_frames
 
@@ -21,12 +21,14 @@ REFERENCES = 5
 
 
 def write_report(comparison: Comparison, folder: Path) -> Path:
-    for suffix, render in (("md", tables.as_markdown), ("csv", tables.as_csv), ("tex", tables.as_latex)):
-        write_text(folder / f"table.{suffix}", render(comparison))
-    template = Path(__file__).with_name("report.html").read_text(encoding="utf-8")
+    write_text(folder / "table.md", tables.as_markdown(comparison))
+    write_text(folder / "table.csv", tables.as_csv(comparison))
+    write_text(folder / "table.tex", tables.as_latex(comparison))
+
+    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
+    template = environment.from_string(Path(__file__).with_name("report.html").read_text(encoding="utf-8"))
     header, *rows = tables.cells(comparison)
-    page = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined).from_string(template)
-    html = page.render(
+    html = template.render(
         title=comparison.title,
         header=header,
         rows=rows,
@@ -45,28 +47,40 @@ def _inline(kind: str, content: bytes) -> str:
 def _clips(comparison: Comparison) -> list[dict[str, Any]]:
     """Those on which the rows' CIDEr is farthest apart, both over all seeds and in the first, which is shown."""
     rows = [row for row in comparison.rows if row.clips == comparison.rows[0].clips]
-    spread = np.ptp([[row.by_clip["CIDEr"].mean(0), row.by_clip["CIDEr"][0]] for row in rows], axis=0).min(0)
-    one_for_each_run = {row.trials[0].origin: row for row in reversed(rows)}
-    details = {row.name: _details(row, comparison.split) for row in reversed(one_for_each_run.values())}
-    clips = []
-    for index in np.argsort(-spread, kind="stable")[:CLIPS]:
-        clip = rows[0].clips[index]
-        known = {name: each.get(clip, {}) for name, each in details.items()}
-        clips.append(
-            {
-                "id": clip,
-                "frames": _frames(next(filter(None, (each.get("video") for each in known.values())), None)),
-                "captions": [(row.name, row.trials[0].captions[clip], row.by_clip["CIDEr"][0, index]) for row in rows],
-                "references": rows[0].trials[0].references[clip][:REFERENCES],
-                "masks": {name: each["frame_weights"] for name, each in known.items() if "frame_weights" in each},
-            }
-        )
-    return clips
+    over_seeds = np.ptp([row.by_clip["CIDEr"].mean(0) for row in rows], axis=0)
+    in_first_seed = np.ptp([row.by_clip["CIDEr"][0] for row in rows], axis=0)
+    farthest_first = np.argsort(-np.minimum(over_seeds, in_first_seed), kind="stable")
+
+    details = _details(rows, comparison.split)
+    return [_clip(index, rows, details) for index in farthest_first[:CLIPS]]
 
 
-def _details(row: Row, split: str) -> dict[str, dict[str, Any]]:
-    folder = row.trials[0].folder
-    return read_own_json(folder.split_file(split, "clips")) if folder else {}
+def _details(rows: list[Row], split: str) -> dict[str, dict[str, Any]]:
+    """What each run wrote about its clips, under the name of its first row."""
+    details = {}
+    for row in first_row_of_each_run(rows):
+        folder = row.trials[0].folder
+        if folder and folder.split_file(split, "clips").exists():
+            details[row.name] = read_own_json(folder.split_file(split, "clips"))
+    return details
+
+
+def _clip(index: int, rows: list[Row], details: dict[str, dict[str, Any]]) -> dict[str, Any]:
+    clip = rows[0].clips[index]
+    video, masks = None, {}
+    for name, by_clip in details.items():
+        known = by_clip.get(clip, {})
+        video = video or known.get("video")
+        if "frame_weights" in known:
+            masks[name] = known["frame_weights"]
+
+    return {
+        "id": clip,
+        "frames": _frames(video),
+        "captions": [(row.name, row.trials[0].captions[clip], row.by_clip["CIDEr"][0, index]) for row in rows],
+        "references": rows[0].trials[0].references[clip][:REFERENCES],
+        "masks": masks,
+    }
 
 
 def _frames(video: str | None) -> list[str]:
@@ -76,10 +90,12 @@ def _frames(video: str | None) -> list[str]:
         frames = read_frames(Path(video), FRAMES)
     except UnreadableVideo:  # the runs may have come from another machine
         return []
+
     images = []
     for frame in frames:
-        image, output = Image.fromarray(frame), io.BytesIO()
+        image = Image.fromarray(frame)
         image.thumbnail((200, 200))
+        output = io.BytesIO()
         image.save(output, "jpeg", quality=75)
         images.append(_inline("jpeg", output.getvalue()))
     return images

@@ -1,0 +1,88 @@
+"""Submitting a study's jobs through submitit: to SLURM, or to its local executor."""
+
+import logging
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import submitit
+
+from vidcap.core.errors import VidcapError
+from vidcap.studies.jobs import Job
+from vidcap.studies.launch import run_locally
+from vidcap.studies.processes import Command
+from vidcap.studies.requeue import RequeuedCommand
+from vidcap.studies.slurm_options import with_time_in_minutes
+
+TIMEOUT_MINUTES = 24 * 60
+REQUEUES = 3  # at the time limit; pre-emptions are not counted
+SLURM_DEFAULTS = {"gpus_per_node": 1, "cpus_per_task": 8}
+WARNING_SECONDS = {"slurm": 90, "local": 30}  # how long before the time limit submitit's signal comes
+SHARE_TO_SAVE = 0.75  # of those seconds; the rest is for requeueing
+
+log = logging.getLogger(__name__)
+
+
+def run_on_slurm(jobs: list[Job], folder: Path, parameters: dict[str, Any]) -> None:
+    """Submit the jobs as one array, and wait for them."""
+    parameters = with_time_in_minutes(SLURM_DEFAULTS | parameters)
+    executor = _executor(folder, "slurm", parameters)
+    with _submitit_errors():
+        seconds_to_save = SHARE_TO_SAVE * parameters.get("slurm_signal_delay_s", WARNING_SECONDS["slurm"])
+        submitted = executor.submit_array([RequeuedCommand(job.command(), seconds_to_save) for job in jobs])
+
+    array = submitted[0].job_id.partition("_")[0]
+    log.info("Submitted %d runs as job %s; waiting for them", len(submitted), array)
+    try:
+        for each in submitted:
+            each.wait()
+    except (KeyboardInterrupt, SystemExit):
+        log.warning("The submitted runs go on without this command; `scancel %s` stops them", array)
+        raise
+
+
+def run_on_local_executor(jobs: list[Job], folder: Path, parameters: dict[str, Any], at_once: int | None) -> None:
+    """Left to itself, that executor would start every job at once, and hide the GPUs from all of them."""
+    run_locally(jobs, at_once, _LocalExecutor(_executor(folder, "local", parameters)))
+
+
+class _LocalExecutor:
+    def __init__(self, executor: submitit.Executor) -> None:
+        self._executor = executor
+        self._submitted: list[submitit.Job] = []
+        self._lock = threading.Lock()
+        self._stopped = False
+
+    def run(self, command: Command) -> None:
+        with self._lock:
+            if self._stopped:
+                return
+            job = self._executor.submit(RequeuedCommand(command, SHARE_TO_SAVE * WARNING_SECONDS["local"]))
+            self._submitted.append(job)
+        job.wait()
+
+    def stop(self) -> None:
+        with self._lock:
+            self._stopped = True
+            for job in self._submitted:
+                job.cancel()
+
+
+def _executor(folder: Path, cluster: str, parameters: dict[str, Any]) -> submitit.Executor:
+    parameters = {"timeout_min": TIMEOUT_MINUTES, "name": f"vidcap-{folder.name}"} | parameters
+    requeues = {f"{cluster}_max_num_timeout": parameters.pop("slurm_max_num_timeout", REQUEUES)}
+    with _submitit_errors():
+        executor = submitit.AutoExecutor(folder / "submitit", cluster=cluster, **requeues)
+        executor.update_parameters(**parameters)
+    return executor
+
+
+@contextmanager
+def _submitit_errors() -> Iterator[None]:
+    """These are how submitit and sbatch refuse a parameter."""
+    try:
+        yield
+    except (RuntimeError, NameError, AssertionError, TypeError, ValueError) as error:
+        raise VidcapError(f"submitit: {' '.join(str(error).split())[:300]}") from error

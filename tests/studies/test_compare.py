@@ -1,0 +1,76 @@
+import csv
+import json
+from pathlib import Path
+
+import pytest
+
+from tests.studies.runs import GOOD, POOR, REFERENCES, write_run
+
+
+def table():
+    with open("out/table.csv") as file:
+        return [line for line in csv.DictReader(file) if line["metric"] == "CIDEr"]
+
+
+def systems():
+    return [(line["system"], int(line["seeds"])) for line in table()]
+
+
+def test_prediction_files_are_compared_and_their_text_stays_text(vidcap):
+    Path("references.json").write_text(json.dumps(REFERENCES))
+    Path("good.json").write_text(json.dumps(GOOD))
+    Path("=1+1_&.json").write_text(json.dumps(dict.fromkeys(REFERENCES, "<script>alert(1)</script>")))
+    Path("short.json").write_text(json.dumps({"c0": "a dog", "c1": "a cat"}))
+    arguments = ["--references", "references.json", "--output", "out"]
+
+    printed = vidcap("compare", "good.json", "=1+1_&.json", *arguments)
+    assert "With one seed" in printed and "Δ METEOR" in printed and printed.count("] *") == 3
+    assert table()[1]["system"] == "'=1+1_&" and float(table()[1]["high"]) < 0
+    page = Path("out/report.html").read_text()
+    assert "<script" not in page and "&lt;script&gt;" in page and 'src="http' not in page
+
+    assert "no prediction for 2 clips" in vidcap("compare", "good.json", "short.json", *arguments, fails=True)
+    assert vidcap("compare", "good.json", "short.json", *arguments, "--partial").count("2 of 4") == 2
+
+
+@pytest.mark.parametrize("origin", ["checkpoint", "decoded"])
+def test_further_scores_of_a_model_are_compared_only_when_named(origin, vidcap):
+    for arm in ("first", "second"):
+        for seed in (0, 1):
+            write_run(f"{arm}/seed{seed}-ffffffff", POOR, seed)
+    settings = {"model.beam_size": 10, origin: "0123"}
+    further = write_run("first/seed0-00000000", GOOD, settings=settings, fitted=origin == "decoded")
+
+    assert "] *" not in vidcap("compare", "first", "second", "--output", "out")
+    assert systems() == [("first", 2), ("second", 2)] and "left out seed0-00000000" in vidcap.err
+
+    vidcap("compare", "second", further, "--output", "out")
+    assert systems() == [("second", 2), ("first", 1)] and float(table()[1]["difference"]) > 0
+
+
+def test_a_run_that_trained_on_from_a_checkpoint_is_a_run(vidcap):
+    write_run("arm/seed0-00000000", GOOD)
+    write_run("arm/seed0-11111111", POOR, settings={"checkpoint": "0123"})
+    vidcap("compare", "arm", "--output", "out")
+    assert systems() == [("arm/seed0-00000000", 1), ("arm/seed0-11111111", 1)]
+
+
+def test_clips_seen_in_training_are_flagged(vidcap):
+    write_run("clean/run", POOR, seen_in_training=0)
+    write_run("unknown/run", POOR, seen_in_training=None)
+    write_run("leaky/run", GOOD, seen_in_training=3)
+
+    lines = vidcap("compare", "clean", "unknown", "leaky", "--output", "out").splitlines()
+    assert ["†" in line for line in lines[1:4]] == [False, False, True]
+    assert [line["seen_in_training"] for line in table()] == ["0", "", "3"]
+    for name in ("table.md", "table.tex", "report.html"):
+        assert "leaky was trained on 3 of the 4 clips" in Path("out", name).read_text()
+
+
+def test_runs_on_different_clips_are_refused(vidcap):
+    write_run("all/run", GOOD)
+    fewer = write_run("fewer/run", {clip: POOR[clip] for clip in ("c0", "c1")})
+    (fewer / "references.json").write_text(json.dumps({clip: REFERENCES[clip] for clip in ("c0", "c1")}))
+
+    assert "have different clips" in vidcap("compare", "all", "fewer", fails=True)
+    assert vidcap("compare", "all", "fewer", "--partial").count("2 of 4") == 2
