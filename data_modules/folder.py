@@ -1,64 +1,198 @@
 """Your own videos and captions."""
 
-from dataclasses import replace
+import logging
 from pathlib import Path
 from typing import Any
 
-from vidcap.annotations.ids import source_video, without_suffix
-from vidcap.annotations.records import read_records
+from vidcap.annotations.cells import as_split
+from vidcap.annotations.columns import Columns, check_named
+from vidcap.annotations.ids import COMMON_SUFFIXES, source_video, without_suffix
+from vidcap.annotations.names import parts_of
+from vidcap.annotations.records import Record, read_caption_file
+from vidcap.annotations.times import Segment, segment_id
 from vidcap.core.clip import Clip
-from vidcap.core.errors import require, require_share, some
+from vidcap.core.errors import VidcapError, require, require_share, some
+from vidcap.data_modules.account import account_of, splits_by_source
 from vidcap.data_modules.base import CaptionDataModule
+from vidcap.data_modules.caption_files import Listing, find_listings
 from vidcap.data_modules.selection import group_records, hold_out
 from vidcap.video.files import VideoIndex
 
+log = logging.getLogger(__name__)
+
 
 class Folder(CaptionDataModule):
-    """The videos under `root`, with a CSV, JSON or JSON Lines file of captions.
+    """The videos under `root`, with a CSV, JSON, JSON Lines or Parquet file of captions.
 
     Args:
-        captions: The caption file. By default, the file `captions.*` in `root`.
+        captions: The caption file. By default, `captions.*` in `root`, or a file for each split.
         validation_share: Of the training clips, held out when the file marks none for validation.
+        columns: The file's `video`, `caption`, `split`, `start`, `end` or `duration` column, where its name is
+            unusual, as in `{caption: name}`. `null` says that there is none.
+        split_videos: Hold out the last segments of the videos, rather than whole videos. The scores will flatter.
     """
 
     folder_name = "folder"
 
-    def __init__(self, captions: str | None = None, validation_share: float = 0.1, **kwargs: Any) -> None:
+    def __init__(
+        self,
+        captions: str | None = None,
+        validation_share: float = 0.1,
+        columns: dict[str, str | None] | None = None,
+        split_videos: bool = False,
+        **kwargs: Any,
+    ) -> None:
         super().__init__(**kwargs)
         require_share(validation_share=validation_share)
-        self.captions, self.validation_share = captions, validation_share
-
-    def _caption_file(self) -> Path:
-        if self.captions:
-            given = Path(self.captions).expanduser()
-            return given if given.exists() or not (self.root / given).exists() else self.root / given
-        require(self.root.is_dir(), f"{self.root}: no such folder; set data.root to the folder of your videos")
-        found = sorted(self.root.glob("captions.*"))
-        require(len(found) == 1, f"{self.root}: has {len(found)} files named captions.*; set data.captions")
-        return found[0]
+        self.captions = captions
+        self.validation_share = validation_share
+        self.columns = check_named(columns)
+        self.split_videos = split_videos
+        self.reading: list[str] = []  # how each caption file was read, once it has been
 
     def read_clips(self) -> list[Clip]:
-        path, videos = self._caption_file(), VideoIndex(self.root)
-        records = read_records(path, self.language)
-        # Rows that spell one file differently, as cat and cat.mp4, belong to one clip.
-        found = videos.resolve(record.id for record in records)
-        files = {record.id: found.get(record.id) for record in records}
-        first: dict[Path | str, str] = {}
-        ids = {name: first.setdefault(file or without_suffix(name), name) for name, file in files.items()}
-        clips = group_records((record._replace(id=ids[record.id]) for record in records), path)
-        unsplit = [clip.id for clip in clips if not clip.split]
-        require(len(unsplit) in (0, len(clips)), f"{path}: some clips have a split, but not {some(unsplit)}")
-        clips = [
-            replace(
-                clip,
-                split=clip.split or "train",
-                video=files[clip.id],
-                source=source_video(clip.source or without_suffix(clip.id)),
-                aliases=(without_suffix(clip.id), Path(without_suffix(clip.id)).name),
-            )
-            for clip in clips
-        ]
-        if not any(clip.split == "val" for clip in clips):
-            training = [clip for clip in clips if clip.split == "train" and clip.captions]
-            hold_out(training, max(2, round(self.validation_share * len(training))), self.split_seed)
+        listings = self._listings()
+        self.reading = []
+        rows = []
+        indexes = {folder: VideoIndex(folder) for folder in {listing.videos for listing in listings}}
+        for folder in sorted(indexes):
+            records = []
+            for listing in listings:
+                if listing.videos == folder:
+                    records += self._records(listing)
+            rows += _with_files(records, indexes[folder], folder.relative_to(self.root))
+
+        origin = listings[0].path if len(listings) == 1 else self.root
+        clips = _as_clips(rows, origin)
+        self._split(clips, origin)
+        self._warn_of_shared_videos(clips, origin)
+        log.info("%s", "\n".join([*self.reading, *account_of(clips)]))
         return clips
+
+    def _listings(self) -> list[Listing]:
+        if not self.captions:
+            return find_listings(self.root)
+        path = Path(self.captions).expanduser()
+        if not path.exists() and (self.root / path).exists():
+            path = self.root / path
+        return [Listing(path, self.root)]
+
+    def _records(self, listing: Listing) -> list[Record]:
+        file = read_caption_file(listing.path, Columns(self.columns, self.language))
+        file.warn()
+        self.reading.append(file.account())
+        if not listing.split:
+            return file.records
+        return [record._replace(split=record.split or listing.split) for record in file.records]
+
+    def _split(self, clips: list[Clip], origin: Path) -> None:
+        """Give every clip a split, and hold some out if none is for validation."""
+        unsplit = [clip.id for clip in clips if not clip.split]
+        require(len(unsplit) in (0, len(clips)), f"{origin}: some clips have a split, but not {some(unsplit)}")
+        if unsplit:
+            by_folder = self._splits_by_folder(clips, origin)
+            for clip in clips:
+                clip.split = by_folder.get(clip.id, "train")
+        if any(clip.split == "val" for clip in clips):
+            return
+
+        training = [clip for clip in clips if clip.split == "train" and clip.captions]
+        count = max(2, round(self.validation_share * len(training)))
+        if self.split_videos:
+            _hold_out_last(training, count)
+            return
+        hold_out(training, count, self.split_seed)
+        if any(clip.segment for clip in training) and all(clip.split == "train" for clip in training):
+            log.warning(
+                "%s: the training clips are all segments of one video, so none can be held out for validation; "
+                "add a split column, or pass data.split_videos=true to hold out the last of them",
+                origin,
+            )
+
+    def _splits_by_folder(self, clips: list[Clip], origin: Path) -> dict[str, str]:
+        """Beside a `metadata.*`, Hugging Face's folders name the splits. Beside another file, they may."""
+        splits = {}
+        for clip in clips:
+            path = clip.video.relative_to(self.root).as_posix() if clip.video else clip.id
+            for split in filter(None, map(as_split, parts_of(path)[:-1])):
+                splits[clip.id] = split
+        if len(set(splits.values())) < 2 or "split" in self.columns:
+            return {}
+        if not self.captions and origin.name.startswith("metadata.") and len(splits) == len(clips):
+            self.reading.append("  the splits are those of the videos' folders")
+            return splits
+        log.warning(
+            "%s: the videos are in folders named after splits, but the file gives no split, so all are for training "
+            "and validation; add a split column, or confirm this with data.columns.split=null",
+            origin,
+        )
+        return {}
+
+    def _warn_of_shared_videos(self, clips: list[Clip], origin: Path) -> None:
+        shared = list(splits_by_source([clip for clip in clips if clip.segment]))
+        if shared:
+            log.warning(
+                "%s: segments of one video are in several splits (%s), so the scores will be higher than on new videos",
+                origin,
+                some(shared),
+            )
+
+
+def _with_files(records: list[Record], videos: VideoIndex, folder: Path) -> list[tuple[Record, Path | None]]:
+    """Each record with its video. `folder` leads its names, so that splits with their own folders may reuse them."""
+    files = videos.resolve(record.video or record.id for record in records)
+    # A COCO file may give made-up file names. Its ids then find the videos, unless they are only numbers.
+    by_id = videos.resolve(r.id for r in records if r.video and r.video not in files and not r.id.isdecimal())
+
+    rows = []
+    for record in records:
+        file = files.get(record.video or record.id)
+        if file is None and record.id in by_id:
+            file, record = by_id[record.id], record._replace(video=None, segment=None)
+        if folder.parts and parts_of(record.id)[: len(folder.parts)] != folder.parts:
+            video = record.video and f"{folder.as_posix()}/{record.video}"
+            record = record._replace(id=f"{folder.as_posix()}/{record.id}", video=video)
+        rows.append((record, file))
+    return rows
+
+
+def _as_clips(rows: list[tuple[Record, Path | None]], origin: Path) -> list[Clip]:
+    """Rows that spell one file differently, as cat and cat.mp4, belong to one clip."""
+    first_of_clip: dict[tuple[Path | str, Segment | None], Record] = {}
+    first_of_video: dict[Path | str, Record] = {}
+    found: dict[str, tuple[Record, Path | None, Path | str]] = {}
+    records = []
+    for record, file in rows:
+        video = file or without_suffix(record.video or record.id)
+        first_of_video.setdefault(video, record)
+        first = first_of_clip.setdefault((video, record.segment), record)
+        if found.setdefault(first.id, (first, file, video))[2] != video:
+            raise VidcapError(f"{origin}: two videos would give the clip '{first.id}'; rename one")
+        records.append(record._replace(id=first.id))
+
+    clips = group_records(records, origin)
+    for clip in clips:
+        record, clip.video, video = found[clip.id]
+        clip.source = _source(first_of_video[video])
+        if record.video and not clip.segment:
+            clip.aliases = (record.video,)
+    return clips
+
+
+def _source(record: Record) -> str:
+    """What keeps clips together: the longer video that the file names, or else the clip's own."""
+    name = record.id.removesuffix(segment_id("", record.segment)) if record.segment else record.id
+    return source_video(record.source or without_suffix(name, COMMON_SUFFIXES))
+
+
+def _hold_out_last(clips: list[Clip], count: int) -> None:
+    """The segments that come latest in their video, as a share of its annotated length."""
+    ends: dict[str | None, float] = {}
+    starts = {}
+    for clip in clips:
+        start, end = clip.segment or (0, 1)
+        starts[clip.id] = start
+        ends[clip.source] = max(end, ends.get(clip.source, 0))
+    latest_first = sorted(clips, key=lambda clip: -starts[clip.id] / ends[clip.source])
+    for clip in latest_first[: min(count, len(clips) - 1)]:
+        clip.split = "val"

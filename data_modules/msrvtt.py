@@ -39,21 +39,30 @@ class MSRVTT(CaptionDataModule):
         )
         test = self.find("test_videodatainfo.json", "test_videodatainfo.json.zip")
         whole = self.find("videodatainfo.json", "MSRVTT_data.json", "MSR_VTT.json")
-        return training[:1] + test[:1] if (training and test) or not whole else whole[:1]
+        if whole and not (training and test):
+            return whole[:1]
+        return training[:1] + test[:1]
 
     def download(self) -> None:
         if not self._caption_files() or (self.needs_videos and not VideoIndex(*self.folders)):
             found = self.find("MSRVTT.zip")
-            unpack(found[0] if found else download(self.url, self.download_folder), self.download_folder)
+            archive = found[0] if found else download(self.url, self.download_folder)
+            unpack(archive, self.download_folder)
 
     def read_clips(self) -> list[Clip]:
-        files, videos = self._caption_files(), VideoIndex(*self.folders)
+        files = self._caption_files()
         require(files, f"{self.root}: no MSR-VTT annotations, such as train_val_videodatainfo.json or MSR_VTT.json")
-        clips = group_records((record for file in files for record in read_records(file)), files[0])
+        records = []
+        for file in files:
+            records += read_records(file)
+        clips = group_records(records, files[0])
+
+        videos = VideoIndex(*self.folders)
         for clip in clips:
             clip.row = ids.msrvtt_number(clip.id)
             require(clip.row is not None, f"{files[0]}: '{clip.id}' is not an MSR-VTT id, video0 to video9999")
-            clip.split, clip.video = ids.msrvtt_split(clip.row or 0), videos.find(clip.id)
+            clip.split = ids.msrvtt_split(clip.row or 0)
+            clip.video = videos.find(clip.id)
             clip.source = clip.source and ids.source_video(clip.source)
         if not any(clip.source for clip in clips):
             log.info("%s names no source videos, so their overlap with other data sets cannot be checked", files[0])
@@ -78,7 +87,9 @@ class MSRVTT1k(MSRVTT):
 
     def read_clips(self) -> list[Clip]:
         numbers = read_own_json(Path(__file__).with_name("msrvtt1k_split.json"))
-        splits = {f"video{number}": split for split, members in numbers.items() for number in members}
+        splits = {}
+        for split, members in numbers.items():
+            splits |= {f"video{number}": split for number in members}
         clips = [clip for clip in super().read_clips() if clip.id in splits]
         require(len(clips) == len(splits), f"{self.root}: the annotations cover {len(clips)} of msrvtt1k's 1,000 clips")
         for clip in clips:

@@ -4,7 +4,8 @@ from pathlib import Path
 from typing import Any
 
 from vidcap.annotations import ids
-from vidcap.annotations.records import read_records
+from vidcap.annotations.columns import Columns, check_named
+from vidcap.annotations.records import Record, read_caption_file
 from vidcap.core.clip import Clip
 from vidcap.core.errors import require
 from vidcap.data_modules.base import CaptionDataModule
@@ -20,6 +21,7 @@ class MSVD(CaptionDataModule):
         captions: A caption file to use in place of those found under `root`.
         url: The folder to download `AllVideoDescriptions.txt` and `YouTubeClips.tar` from.
         md5: Of `YouTubeClips.tar`.
+        columns: The columns of `captions`, where their names are unusual, as in `{video: key, caption: name}`.
     """
 
     folder_name = "msvd"
@@ -29,10 +31,14 @@ class MSVD(CaptionDataModule):
         captions: str | None = None,
         url: str = "https://www.cs.utexas.edu/users/ml/clamp/videoDescription",
         md5: str | None = "9bdb20fcf14d59524a6febca9f6a8d89",
+        columns: dict[str, str | None] | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        self.captions, self.url, self.md5 = captions, url.rstrip("/"), md5
+        self.captions = captions
+        self.url = url.rstrip("/")
+        self.md5 = md5
+        self.columns = check_named(columns)
 
     def _caption_files(self) -> list[Path]:
         if self.captions:
@@ -48,29 +54,45 @@ class MSVD(CaptionDataModule):
             unpack(archive, self.download_folder)
 
     def read_clips(self) -> list[Clip]:
-        files, videos = self._caption_files(), VideoIndex(*self.folders)
-        records = [r._replace(id=ids.without_suffix(r.id), split=None) for f in files for r in read_records(f)]
-        mapping = self.find("youtube_mapping.txt")
-        listed = {record.id for record in records if ids.msvd_number(record.id, {}) is None}
-        numbers = ids.msvd_numbers(
-            mapping[0].parent if mapping else self.root, listed if len(listed) == ids.MSVD_CLIPS else videos.names()
-        )
-        require(
-            numbers or not listed,
-            f"{files[0]}: names {len(listed):,} clips, but the standard split follows from all 1,970 names; "
-            f"add the rest, or put youtube_mapping.txt in {self.root}",
-        )
+        files = self._caption_files()
+        require(files, f"{self.root}: no MSVD captions; `vidcap extract` and `vidcap run` download them")
+        records = []
+        for path in files:
+            records += read_caption_file(path, Columns(self.columns)).records
+        videos = VideoIndex(*self.folders)
+        numbers = self._numbers({ids.without_suffix(record.id) for record in records}, videos, files[0])
+
+        numbered = []
+        for record in records:
+            number = ids.msvd_number(ids.without_suffix(record.id), numbers)
+            if number:  # the corpus CSV also describes clips that were never distributed, and belong to no split
+                require(number <= ids.MSVD_CLIPS, f"{files[0]}: MSVD has no clip number {number}")
+                numbered.append(Record(str(number), record.caption))
+
+        clips = sorted(group_records(numbered, files[0]), key=lambda clip: int(clip.id))
         names = {number: name for name, number in numbers.items()}
-        # The corpus CSV also describes clips that were never distributed, and belong to no split.
-        numbered = [(ids.msvd_number(record.id, numbers), record) for record in records]
-        clips = group_records((r._replace(id=str(number)) for number, r in numbered if number), files[0])
         for clip in clips:
             number = int(clip.id)
-            require(number <= ids.MSVD_CLIPS, f"{files[0]}: MSVD has no clip number {number}")
-            clip.id, clip.split, clip.row = (names.get(number, f"vid{number}"), ids.msvd_split(number), number - 1)
+            clip.id = names.get(number, f"vid{number}")
             clip.aliases = f"vid{number}", f"video{number - 1}"
-            clip.video, clip.source = videos.find(clip.id, *clip.aliases), ids.source_video(clip.id)
-        return sorted(clips, key=lambda clip: clip.row or 0)
+            clip.split = ids.msvd_split(number)
+            clip.row = number - 1
+            clip.video = videos.find(clip.id, *clip.aliases)
+            clip.source = ids.source_video(clip.id)
+        return clips
+
+    def _numbers(self, listed: set[str], videos: VideoIndex, origin: Path) -> dict[str, int]:
+        """Each clip name's number: by the mapping file, or from all the names in the captions or of the videos."""
+        names = {name for name in listed if ids.msvd_number(name, {}) is None}
+        mapping = self.find("youtube_mapping.txt")
+        folder = mapping[0].parent if mapping else self.root
+        numbers = ids.msvd_numbers(folder, names if len(names) == ids.MSVD_CLIPS else videos.names())
+        require(
+            numbers or not names,
+            f"{origin}: names {len(names):,} clips, but the standard split follows from all 1,970 names; "
+            f"add the rest, or put youtube_mapping.txt in {self.root}",
+        )
+        return numbers
 
     def rows(self, clips: list[Clip]) -> int:
         return ids.MSVD_CLIPS

@@ -9,7 +9,7 @@ from vidcap.data_modules.demo import Demo
 from vidcap.data_modules.msrvtt import MSRVTT, MSRVTT1k
 from vidcap.data_modules.msvd import MSVD
 from vidcap.data_modules.vatex import VATEX
-from vidcap.video.files import find_videos
+from vidcap.video.files import find_videos, preference
 
 
 class Videos(CaptionDataModule):
@@ -18,11 +18,17 @@ class Videos(CaptionDataModule):
     def read_clips(self) -> list[Clip]:
         videos = find_videos(self.root)
         require(videos, f"{self.root}: no videos found for the unlabelled pool")
-        names = [without_suffix(video.relative_to(self.root).as_posix()) for video in videos]
-        return [
-            Clip(name, "unlabelled", video=video, source=source_video(name), row=row)
-            for row, (name, video) in enumerate(zip(names, videos, strict=True))
-        ]
+        best: dict[str, int] = {}
+        for video in videos:
+            stem = without_suffix(video.name)
+            best[stem] = min(preference(video), best.get(stem, preference(video)))
+
+        clips: list[Clip] = []
+        for video in videos:
+            if preference(video) == best[without_suffix(video.name)]:  # and not the original or frames of another
+                name = without_suffix(video.relative_to(self.root).as_posix())
+                clips.append(Clip(name, "unlabelled", video=video, source=source_video(name), row=len(clips)))
+        return clips
 
 
 POOLS: Family[CaptionDataModule] = Family(
@@ -36,8 +42,9 @@ def build_pool(spec: Spec, features: dict[str, Spec], frames: int) -> CaptionDat
     """A bare string is a folder. A pool computes the main data set's features unless it names its own."""
     options = {"type": "videos", "root": spec} if isinstance(spec, str) else dict(spec)
     for name, source in features.items():
+        is_imported = isinstance(source, dict) and source.get("type") == "imported"
         require(
-            "features" in options or not (isinstance(source, dict) and source.get("type") == "imported"),
+            "features" in options or not is_imported,
             f"the pool {spec} cannot compute the imported features '{name}'; give it `features` of its own",
         )
     return POOLS.build({"features": features, "frames": frames, **options})

@@ -1,16 +1,19 @@
 """Which clips play which part: held-out shares, labelled subsets, and guards against leakage."""
 
+import filecmp
 import logging
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from vidcap.annotations.columns import Columns
 from vidcap.annotations.decoding import read_text
 from vidcap.annotations.ids import without_suffix
-from vidcap.annotations.records import Record, parse_records
+from vidcap.annotations.names import NameIndex
+from vidcap.annotations.records import Record, read_caption_file
 from vidcap.core.clip import Clip
-from vidcap.core.errors import require, some
+from vidcap.core.errors import VidcapError, require, some
 from vidcap.core.files import digest
 
 log = logging.getLogger(__name__)
@@ -21,13 +24,12 @@ def group_records(records: Iterable[Record], origin: object) -> list[Clip]:
     clips: dict[str, Clip] = {}
     empty = 0
     for record in records:
+        split = record.split or ""
         if record.id not in clips:
-            clips[record.id] = Clip(record.id, record.split or "", source=record.source, row=len(clips))
+            clips[record.id] = Clip(record.id, split, source=record.source, row=len(clips), segment=record.segment)
         clip = clips[record.id]
-        require(
-            clip.split == (record.split or ""),
-            f"{origin}: leakage; the clip '{clip.id}' is in two splits, '{clip.split}' and '{record.split or ''}'",
-        )
+        if clip.split != split:
+            raise VidcapError(f"{origin}: leakage; the clip '{clip.id}' is in two splits, '{clip.split}' and '{split}'")
         if record.caption:
             clip.captions.append(record.caption)
         else:
@@ -70,7 +72,13 @@ def as_unlabelled(clip: Clip) -> Clip:
 
 def with_captions(clips: Sequence[Clip]) -> list[Clip]:
     """A training clip with no caption is unlabelled. A held-out one cannot be scored, and is dropped."""
-    return [c if c.captions else as_unlabelled(c) for c in clips if c.captions or c.split in ("train", "unlabelled")]
+    kept = []
+    for clip in clips:
+        if clip.captions:
+            kept.append(clip)
+        elif clip.split in ("train", "unlabelled"):
+            kept.append(as_unlabelled(clip))
+    return kept
 
 
 def as_pool(clips: Sequence[Clip]) -> list[Clip]:
@@ -81,24 +89,40 @@ def as_pool(clips: Sequence[Clip]) -> list[Clip]:
 def keep_listed(clips: Sequence[Clip], path: Path) -> list[Clip]:
     """Train only on the clips that a file names: a list of ids, or any caption file."""
     text = read_text(path)
-    if re.search(r"\S[ \t,]+\S|[\[{]", text):
-        names = {without_suffix(record.id) for record in parse_records(text, path)}
+    is_caption_file = re.search(r"\S[ \t,]+\S|[\[{]", text)
+    if is_caption_file:
+        names = {without_suffix(record.id) for record in read_caption_file(path, Columns(), text).records}
     else:
         names = {without_suffix(line) for line in text.split()} - {"video_id"}
-    known = {name: clip for clip in clips for name in (without_suffix(clip.id), *clip.aliases)}
-    strangers = sorted(names - known.keys())
+
+    index: NameIndex[str] = NameIndex()
+    for clip in clips:
+        for name in (without_suffix(clip.id), *clip.aliases):
+            index.add(name, clip.id)
+    listed = index.resolve(sorted(names))
+    strangers = sorted(names - listed.keys())
     require(not strangers, f"{path}: lists clips that the data set lacks: {some(strangers)}")
+
+    splits = {clip.id: clip.split for clip in clips}
     for split, label in (("test", "test"), ("val", "validation")):
-        leaked = sorted(name for name in names if known[name].split == split)
+        leaked = [name for name in listed if splits[listed[name]] == split]
         require(not leaked, f"{path}: leakage; it holds {len(leaked):,} {label} clips ({some(leaked)})")
-    listed = {known[name].id for name in names}
-    return [clip for clip in clips if clip.split != "train" or clip.id in listed]
+    kept = set(listed.values())
+    return [clip for clip in clips if clip.split != "train" or clip.id in kept]
 
 
 def without_leaks(clips: Sequence[Clip], listed: Sequence[Clip], origin: str) -> list[Clip]:
     """Drop the unlabelled clips that were cut from the same video as a validation or test clip of `listed`."""
-    sources = {clip.source for clip in listed if clip.source and clip.split in ("val", "test")}
-    kept = [clip for clip in clips if clip.split != "unlabelled" or clip.source not in sources]
+    held_out: dict[str | None, list[Clip]] = {}
+    for clip in listed:
+        if clip.source and clip.split in ("val", "test"):
+            held_out.setdefault(clip.source, []).append(clip)
+
+    kept = []
+    for clip in clips:
+        namesakes = held_out.get(clip.source, []) if clip.split == "unlabelled" else []
+        if not any(_share_a_video(clip, other) for other in namesakes):
+            kept.append(clip)
     if len(kept) < len(clips):
         log.info(
             "%s: %d unlabelled clips left out, as they share a source video with validation or test",
@@ -106,3 +130,19 @@ def without_leaks(clips: Sequence[Clip], listed: Sequence[Clip], origin: str) ->
             len(clips) - len(kept),
         )
     return kept
+
+
+def _share_a_video(first: Clip, second: Clip) -> bool:
+    """For clips with one `source`. Where that is only their files' name, as `0001` is, their content decides."""
+    if not (_is_own_source(first) and _is_own_source(second)):
+        return True
+    if not (first.video and second.video):
+        return bool(first.segment and second.segment)
+    return first.video == second.video or filecmp.cmp(first.video, second.video, shallow=False)
+
+
+def _is_own_source(clip: Clip) -> bool:
+    name = without_suffix(clip.id)
+    if clip.segment:
+        name = name.rsplit("_", 2)[0]
+    return name == without_suffix(clip.source or "")

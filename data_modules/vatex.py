@@ -1,5 +1,6 @@
 """VATEX, from "VaTeX: A Large-Scale, High-Quality Multilingual Dataset for Video-and-Language Research"."""
 
+import re
 from typing import Any, Literal
 
 from vidcap.annotations.ids import source_video
@@ -53,20 +54,39 @@ class VATEX(CaptionDataModule):
         videos = VideoIndex(self.root)
         require(
             videos or not self.needs_videos,
-            f"{self.root}: no videos, and VATEX does not distribute them. Cut them from YouTube or Kinetics-600 as "
-            "<videoID>.mp4, or put the I3D features from VATEX's website in the folder i3d there and pass "
+            f"{self.root}: no videos, and VATEX does not distribute them. Put them there as <videoID>.mp4, or uncut "
+            "as <YouTube id>.mp4; or put the I3D features from VATEX's website in the folder i3d there and pass "
             "'data.features.appearance={type: imported, name: i3d, file: i3d}' data.views=0 "
             "(and, for SC-SSL, model.augmentation=random_drop)",
         )
         clips: list[Clip] = []
         for split, name in self.files.items():
+            require(self.find(name), f"{self.root}: has no {name}; `vidcap extract` and `vidcap run` download it")
             path = self.find(name)[0]
-            found = group_records((r._replace(split=split) for r in read_records(path, self.language)), path)
+            records = [record._replace(split=split) for record in read_records(path, self.language)]
+            found = group_records(records, path)
             twice = sorted({clip.id for clip in found} & {clip.id for clip in clips})
             require(not twice, f"{path}: leakage; it repeats clips of another split: {some(twice)}")
             clips += found
+
+        uncut = _uncut_downloads(videos)
         for row, clip in enumerate(clips):
-            clip.row, clip.source, clip.video = row, source_video(clip.id), videos.find(clip.id)
+            clip.row = row
+            clip.source = source_video(clip.id)
+            clip.video = videos.find(clip.id)
+            if clip.video is None and clip.source != clip.id and clip.source in uncut:
+                start, end = clip.id.split("_")[-2:]
+                clip.video, clip.segment = videos.find(uncut[clip.source]), (float(start), float(end))
         if "val" not in self.files:
             hold_out(clips, self.validation_clips, self.split_seed)
         return clips
+
+
+def _uncut_downloads(videos: VideoIndex) -> dict[str, str]:
+    """The name of each whole video by its YouTube id: `<id>`, `v_<id>`, or yt-dlp's `<title> [<id>]`."""
+    names = {}
+    for name in sorted(videos.names()):
+        found = re.fullmatch(r"(?:v_)?([\w-]{11})|.*\[([\w-]{11})\]", name)
+        if found:
+            names[found[1] or found[2]] = name
+    return names

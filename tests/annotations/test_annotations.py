@@ -91,8 +91,10 @@ texts = st.text(
 )
 
 
-@given(st.lists(texts, min_size=1, max_size=5), st.sampled_from(",;\t"), st.sampled_from(["utf-8", "utf-16"]))
+# Random symbols are not language, so only a byte order mark tells their encoding. test_encodings.py has real text.
+@given(st.lists(texts, min_size=1, max_size=5), st.sampled_from(",;\t"), st.sampled_from(["utf-8-sig", "utf-16"]))
 def test_csv_and_json_return_what_was_written(captions, separator, encoding):
+    captions = [f"a {caption}" for caption in captions]  # and so not a serialised list
     table = io.StringIO()
     csv.writer(table, delimiter=separator).writerows([("video", "caption"), *enumerate(captions)])
     rows = json.dumps([{"video": index, "caption": caption} for index, caption in enumerate(captions)])

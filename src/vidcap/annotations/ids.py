@@ -5,7 +5,7 @@ from collections.abc import Collection
 from pathlib import Path
 
 from vidcap.annotations.decoding import read_text
-from vidcap.core.errors import require
+from vidcap.core.errors import VidcapError
 
 COMMON_SUFFIXES = frozenset(
     {".avi", ".mp4", ".m4v", ".mov", ".mkv", ".webm", ".gif", ".mpg", ".mpeg", ".wmv", ".flv", ".ogv", ".3gp", ".ts"}
@@ -17,9 +17,9 @@ VIDEO_SUFFIXES = COMMON_SUFFIXES.union(
 MSVD_CLIPS = 1970
 
 
-def without_suffix(name: str) -> str:
-    stem, dot, suffix = name.rpartition(".")
-    return stem if dot and stem and f".{suffix.lower()}" in VIDEO_SUFFIXES else name
+def without_suffix(name: str, suffixes: Collection[str] = VIDEO_SUFFIXES) -> str:
+    stem, _, suffix = name.rpartition(".")
+    return stem if stem and f".{suffix.lower()}" in suffixes else name
 
 
 def source_video(name_or_url: str) -> str:
@@ -32,24 +32,31 @@ def msvd_numbers(folder: Path, names: Collection[str] = ()) -> dict[str, int]:
     """Each MSVD clip name's number, from 1: by `youtube_mapping.txt`, or by sorting all 1,970 names."""
     mapping = folder / "youtube_mapping.txt"
     if not mapping.is_file():
-        return {name: n for n, name in enumerate(sorted(names), 1)} if len(names) == MSVD_CLIPS else {}
+        if len(names) != MSVD_CLIPS:
+            return {}
+        return {name: number for number, name in enumerate(sorted(names), 1)}
+
     numbers = {}
     for line in filter(str.strip, read_text(mapping).split("\n")):
         found = re.fullmatch(r"\s*(\S+)\s+vid(\d+)\s*", line)
-        require(found, f"{mapping}: expected `<clip name> vid<number>`, found '{line[:60]}'")
-        assert found
+        if not found:
+            raise VidcapError(f"{mapping}: expected `<clip name> vid<number>`, found '{line[:60]}'")
         numbers[without_suffix(found[1])] = int(found[2])
     return numbers
 
 
 def msvd_number(name: str, numbers: dict[str, int]) -> int | None:
     """The number of a clip given by name, as `vid1301` (counted from 1) or as `video1300` (from 0)."""
-    found = re.fullmatch(r"vid(eo)?(\d{1,9})", name)
-    return int(found[2]) + bool(found[1]) if found else numbers.get(name)
+    found = re.fullmatch(r"(vid|video)(\d{1,9})", name)
+    if not found:
+        return numbers.get(name)
+    return int(found[2]) if found[1] == "vid" else int(found[2]) + 1
 
 
 def msvd_split(number: int) -> str:
-    return "train" if number <= 1200 else "val" if number <= 1300 else "test"
+    if number <= 1200:
+        return "train"
+    return "val" if number <= 1300 else "test"
 
 
 def msrvtt_number(name: str) -> int | None:
@@ -58,4 +65,6 @@ def msrvtt_number(name: str) -> int | None:
 
 
 def msrvtt_split(number: int) -> str:
-    return "train" if number < 6513 else "val" if number < 7010 else "test"
+    if number < 6513:
+        return "train"
+    return "val" if number < 7010 else "test"

@@ -2,9 +2,18 @@
 
 import argparse
 from collections.abc import Callable
-from typing import TypeAlias
+from typing import Any, TypeAlias
+
+from vidcap.annotations.columns import parse_named
 
 Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
+
+
+class _Merge(argparse.Action):
+    """Adds up the mappings of a flag that is given several times."""
+
+    def __call__(self, parser: object, options: argparse.Namespace, value: Any, flag: str | None = None) -> None:
+        setattr(options, self.dest, (getattr(options, self.dest) or {}) | value)
 
 
 def add_command(
@@ -22,5 +31,15 @@ def add_file(command: argparse.ArgumentParser) -> None:
 
 def add_scoring(command: argparse.ArgumentParser, required: bool) -> None:
     command.add_argument("--references", required=required, metavar="FILE", help="any caption file")
-    command.add_argument("--language", choices=("en", "zh"), default="en")
+    command.add_argument("--language", default="en", metavar="CODE", help="the captions' ISO code (en)")
+    command.add_argument(
+        "--columns",
+        type=parse_named,
+        action=_Merge,
+        metavar="ROLE=NAME,...",
+        help="of the references, as in video=path,caption=name",
+    )
+    command.add_argument(
+        "--prediction-columns", type=parse_named, action=_Merge, metavar="ROLE=NAME,...", help="of the predictions"
+    )
     command.add_argument("--split", choices=("train", "val", "test"), help="of a file that has several (test)")

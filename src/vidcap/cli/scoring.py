@@ -21,8 +21,10 @@ def score(options: argparse.Namespace) -> int:
     from vidcap.metrics.scoring import Scorer, check_language, scoring_method
 
     path = Path(options.references)
-    references = read_references(path, options.language, options.split)
-    predictions = read_predictions(Path(options.predictions), references, path, options.partial)
+    references = read_references(path, options.language, options.split, options.columns)
+    predictions = read_predictions(
+        Path(options.predictions), references, path, options.partial, options.prediction_columns
+    )
     check_language([texts[0] for texts in references.values()], options.language, path)
     check_language(list(predictions.values()), options.language, options.predictions)
     scores = Scorer({clip: references[clip] for clip in predictions}, options.language).scores(predictions)

@@ -1,0 +1,37 @@
+"""What was read, in a few lines that a user can hold against their own files."""
+
+from collections.abc import Sequence
+
+from vidcap.core.clip import Clip
+
+SPLITS = ("train", "val", "test", "unlabelled")
+
+
+def account_of(clips: Sequence[Clip]) -> list[str]:
+    """The clips and captions in each split, and one example."""
+    lines = []
+    for split in SPLITS:
+        members = [clip for clip in clips if clip.split == split]
+        if members:
+            captions = sum(len(clip.captions) for clip in members)
+            lines.append(f"  {split}: {len(members):,} clips, {captions:,} captions")
+
+    captioned = [clip for clip in clips if clip.captions]
+    if captioned:
+        example = next((clip for clip in captioned if clip.video), captioned[0])
+        lines.append(f"  example: {example.id} is {_where(example)}: {example.captions[0][:200]!r}")
+    return lines
+
+
+def _where(clip: Clip) -> str:
+    video = str(clip.video) if clip.video else "without a video file"
+    return f"{video}, from {clip.segment[0]:g} to {clip.segment[1]:g} s" if clip.segment else video
+
+
+def splits_by_source(clips: Sequence[Clip]) -> dict[str, list[str]]:
+    """The source videos whose clips are in several splits, with those splits."""
+    splits: dict[str, set[str]] = {}
+    for clip in clips:
+        if clip.source and clip.split != "unlabelled":
+            splits.setdefault(clip.source, set()).add(clip.split)
+    return {source: sorted(found, key=SPLITS.index) for source, found in splits.items() if len(found) > 1}

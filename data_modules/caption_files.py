@@ -1,0 +1,55 @@
+"""Finding the caption files in a user's folder."""
+
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+from vidcap.annotations.cells import as_split
+from vidcap.annotations.decoding import content_suffix
+from vidcap.core.errors import VidcapError, require, some
+
+_SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".parquet")
+_WORDS = ("caption", "captions", "annotation", "annotations", "metadata")
+
+
+class Listing(NamedTuple):
+    """A caption file, and what its place says about it."""
+
+    path: Path
+    videos: Path  # the folder that its names are relative to
+    split: str | None = None  # of the rows that name none
+
+
+def find_listings(root: Path) -> list[Listing]:
+    """`captions.*` or `metadata.*`; or else a file for each split, named after it or in a folder that is."""
+    require(root.is_dir(), f"{root}: no such folder; set data.root to the folder of your videos")
+    captions = sorted(root.glob("captions.*"))
+    single = captions or [path for path in sorted(root.glob("metadata.*")) if content_suffix(path) in _SUFFIXES]
+    if len(single) == 1:
+        return [Listing(single[0], root)]
+
+    listings = []
+    for pattern in ("[!.]*.*", "[!.]*/[!.]*.*", "[!.]*/[!.]*/metadata.*"):
+        files = [path for path in sorted(root.glob(pattern)) if content_suffix(path) in _SUFFIXES]
+        listings = [listing for listing in (_of_one_split(path, root) for path in files) if listing]
+        if listings:
+            break
+    if not listings or set(captions) - {listing.path for listing in listings}:
+        raise VidcapError(f"{root}: has {len(captions)} files named captions.*; set data.captions to the caption file")
+
+    stems = [
+        listing.path.with_name(listing.path.name.rpartition(content_suffix(listing.path))[0]) for listing in listings
+    ]
+    twins = [str(listing.path) for listing, stem in zip(listings, stems, strict=True) if stems.count(stem) > 1]
+    require(not twins, f"{root}: {some(twins)} may hold the same captions; keep one, or set data.captions")
+    return listings
+
+
+def _of_one_split(path: Path, root: Path) -> Listing | None:
+    """For `train.json`, `captions_val.csv`, or Hugging Face's `test/metadata.csv`."""
+    stem = Path(path.name.lower().removesuffix(".gz")).stem
+    rest = "".join(word for word in re.split(r"[\W_]+", stem) if word not in _WORDS)
+    if rest:
+        return Listing(path, root, as_split(rest)) if as_split(rest) else None
+    split = as_split(path.parent.name) if path.parent != root else None
+    return Listing(path, path.parent, split) if split else None
