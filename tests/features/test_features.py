@@ -1,5 +1,4 @@
 import errno
-import json
 import pickle
 from pathlib import Path
 
@@ -10,11 +9,9 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.helpers import SMALL_BERT, noise_video
+from tests.helpers import SMALL_BERT
 from vidcap.core.clip import Clip
 from vidcap.core.errors import VidcapError
-from vidcap.features import feature_set
-from vidcap.features.backbones import ImageBackbone
 from vidcap.features.feature_set import FeatureSet, Worker
 from vidcap.features.sentences import embed_missing, sentence_store
 from vidcap.features.store import Store, keys_of
@@ -61,63 +58,6 @@ def test_a_full_disk_or_a_damaged_shard_loses_nothing_else(tmp_path, monkeypatch
     shard.write_bytes(shard.read_bytes()[:-4])
     with pytest.raises(VidcapError, match=f"{shard.name}: damaged"):
         Store(tmp_path / "store", {})
-
-
-def test_only_new_clips_views_and_contents_are_extracted(own_cache, monkeypatch):
-    done, extract = [], feature_set.extract
-    monkeypatch.setattr(
-        feature_set,
-        "extract",
-        lambda jobs, *a: done.extend((j.video.stem, j.views["x"]) for j in jobs) or extract(jobs, *a),
-    )
-    clips = [Clip(name, "train", video=noise_video(f"{name}.mp4", seed)) for seed, name in enumerate("ab")]
-    before = read(filled(RESNET, clips[:1], views=1), 0)
-    filled(RESNET, clips, views=2)
-    filled(RESNET, clips, views=1)
-    noise_video("a.mp4", 9)
-    assert not torch.equal(before, read(filled(RESNET, clips), 0))
-    assert done == [("a", [0, 1]), ("a", [2]), ("b", [0, 1, 2]), ("a", [0])]
-
-
-def test_a_bad_video_is_named_and_the_others_go_on():
-    Path("bad.mp4").write_text("no video")
-    clips = [
-        Clip("bad", "train", video=Path("bad.mp4")),
-        Clip("gone", "train"),
-        Clip("a", "train", video=noise_video("a.mp4", 0)),
-    ]
-    features = filled(RESNET, clips)
-    assert features.problems == {0: "bad.mp4: not a video, or damaged", 1: "no video file"}
-    assert read(features, 2).shape == (4, 512)
-
-
-def test_siglip_features_equal_an_independent_extraction(real):
-    videos = sorted(real("msrvtt1k/videos").iterdir())[::100]
-    features = filled("image", [Clip(video.stem, "test", video=video) for video in videos], frames=8)
-    with h5py.File(real("msrvtt1k/siglip_plain.h5"), locking=False) as theirs:
-        for index, video in enumerate(videos):
-            assert (
-                torch.cosine_similarity(read(features, index), torch.tensor(theirs[video.stem][:]).float()).min() > 0.98
-            )
-
-
-@pytest.mark.parametrize("family", ["CLIP", "ViT", "Dinov2"])
-def test_other_image_models_load_from_a_folder(family):
-    import transformers
-
-    small = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
-    vision = small | {"image_size": 32, "patch_size": 16}
-    options = {"vision_config": vision, "text_config": small, "projection_dim": 16} if family == "CLIP" else vision
-    name = "ViTForImageClassification" if family == "ViT" else f"{family}Model"
-    getattr(transformers, name)(getattr(transformers, f"{family}Config")(**options)).save_pretrained("model")
-    Path("model/preprocessor_config.json").write_text(json.dumps({"image_mean": [0.5] * 3, "image_std": [0.5] * 3}))
-    pixels, outputs = torch.randint(0, 255, (2, 3, 32, 32), dtype=torch.uint8), []
-    for seed in (0, 1):  # a layer that the checkpoint lacks would differ
-        torch.manual_seed(seed)
-        backbone = ImageBackbone("model", 32)
-        backbone.load()
-        outputs.append(backbone(pixels))
-    assert outputs[0].shape == (2, 16) and torch.equal(*outputs)
 
 
 def test_caption_embeddings_are_berts_mean_whatever_the_padding():

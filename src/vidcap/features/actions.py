@@ -25,12 +25,15 @@ class Actions(Derived):
             parent.load()
             self.classifier = parent.classifier
             return
+
         require(isinstance(parent, ImageBackbone), f"actions need '{self.of}' to be of type image or video")
         check_reads_text(str(parent.model), "zero-shot actions")
         prompts = embed_phrases(str(parent.model), kinetics_classes())
-        self.classifier = nn.utils.skip_init(nn.Linear, *reversed(prompts.shape), bias=False)
+        classes, width = prompts.shape
+        self.classifier = nn.utils.skip_init(nn.Linear, width, classes, bias=False)
         self.classifier.weight = nn.Parameter(prompts)
 
     def forward(self, features: Tensor) -> Tensor:
-        logits = self.classifier(F.normalize(features, dim=-1) if self.zero_shot else features)
-        return logits.softmax(-1).mean(0, keepdim=True)
+        if self.zero_shot:
+            features = F.normalize(features, dim=-1)
+        return self.classifier(features).softmax(-1).mean(0, keepdim=True)

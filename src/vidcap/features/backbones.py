@@ -1,14 +1,17 @@
 """Frozen models that turn one view of a clip into features."""
 
 from collections.abc import Callable
-from pathlib import Path
 
 import torch
 from torch import Tensor, nn
 
 from vidcap.core.errors import require, require_at_least
-from vidcap.features.pretrained import Normalize, loading, model_json
+from vidcap.features.image_models import TimmImageModel, TransformersImageModel
+from vidcap.features.precision import Precision, autocast
+from vidcap.features.pretrained import loading, model_json
 from vidcap.video.views import Framing
+
+USUAL_SIZE = 224
 
 
 class Source(nn.Module):
@@ -21,9 +24,27 @@ class Source(nn.Module):
 class Backbone(Source):
     """A source that reads pixels: `forward` maps (N, 3, height, width) bytes to (N, D) or (1, D)."""
 
+    arithmetic: Precision = "float32"
+
     def framing(self, frames: int) -> Framing:
-        """What to feed it, when the experiment samples `frames` frames a clip."""
+        """What to feed it, when the experiment samples `frames` frames a clip. Ask after `load`."""
         raise NotImplementedError
+
+    def encode(self, views: Tensor) -> Tensor:
+        """Features as a store holds them: (views, N, 3, height, width) bytes to (views, N or 1, D) in fp16."""
+        with autocast(self.arithmetic, views.device):
+            return self.forward_views(views).half()
+
+    def forward_views(self, views: Tensor) -> Tensor:
+        """Override this where several views can share a call."""
+        return torch.stack([self(view) for view in views])
+
+
+class FrameBackbone(Backbone):
+    """A backbone that looks at each frame alone, so that frames of different clips can share a call."""
+
+    def forward_views(self, views: Tensor) -> Tensor:
+        return self(views.flatten(0, 1)).unflatten(0, views.shape[:2])
 
 
 class Derived(Source):
@@ -40,59 +61,43 @@ class Derived(Source):
         self.of = of
 
 
-class ImageBackbone(Backbone):
+class ImageBackbone(FrameBackbone):
     """The pooled output of an image model, for each frame.
 
     Args:
         model: A timm or transformers model, by hub name or folder.
-        size: Frames are squeezed to a square of this side.
+        size: Frames are squeezed to a square of this side. At the default, a model that cannot read it gets its own.
+        precision: Of the arithmetic. `auto` is 16 bits on devices where that is faster.
     """
 
-    def __init__(self, model: str = "google/siglip-base-patch16-224", size: int = 224) -> None:
+    def __init__(
+        self, model: str = "google/siglip-base-patch16-224", size: int = USUAL_SIZE, precision: Precision = "float32"
+    ) -> None:
         super().__init__()
         require_at_least(16, size=size)
-        self.model, self.size = model, size
+        self.model = model
+        self.size = size
+        self.arithmetic = precision
+        self.keep_aspect = False
 
     def framing(self, frames: int) -> Framing:
-        return Framing(frames, self.size)
+        return Framing(frames, self.size, self.keep_aspect)
 
     def load(self) -> None:
         with loading(self.model):
-            self.from_timm = "pretrained_cfg" in model_json(self.model, "config.json")
-            if self.from_timm:
-                self._load_timm()
-            else:
-                self._load_transformers()
+            from_timm = "pretrained_cfg" in model_json(self.model, "config.json")
+            self.network = TimmImageModel(self.model) if from_timm else TransformersImageModel(self.model)
 
-    def _load_timm(self) -> None:
-
-        import timm
-
-        prefix = "local-dir:" if Path(self.model).is_dir() else "hf-hub:"
-        self.network: nn.Module = timm.create_model(prefix + self.model, pretrained=True, num_classes=0)
-        config = timm.data.resolve_model_data_config(self.network)
-        self.normalize = Normalize(config["mean"], config["std"])
-
-    def _load_transformers(self) -> None:
-
-        from transformers import AutoModel
-
-        network = AutoModel.from_pretrained(self.model, dtype=torch.float32)
-        if hasattr(network, "text_model"):  # an image-text model, of which only the image half is needed
-            native = network.config.vision_config.image_size
-            require(self.size == native, f"{self.model} reads {native} px frames; set `size: {native}`")
-            del network.text_model
-        self.network, self.normalize = network, Normalize.of(self.model)
+        if self.network.patch_budget_side:
+            self.keep_aspect = True
+            self.size = max(self.size, self.network.patch_budget_side)
+        elif not self.network.reads(self.size):
+            native = self.network.native_size
+            require(self.size == USUAL_SIZE, f"{self.model} reads {native} px frames; set `size: {native}`")
+            self.size = native
 
     def forward(self, pixels: Tensor) -> Tensor:
-        pixels = self.normalize(pixels)
-        if self.from_timm:
-            return self.network(pixels)
-        output = getattr(self.network, "get_image_features", self.network)(pixel_values=pixels)
-        # ViT classifiers are saved without a pooler, and transformers would supply a random one.
-        if type(self.network).__name__ in ("ViTModel", "DeiTModel"):
-            return output.last_hidden_state[:, 0]
-        return output.pooler_output.flatten(1)
+        return self.network(pixels)
 
 
 class Imported(Source):

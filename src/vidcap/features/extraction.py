@@ -1,22 +1,22 @@
 """Running backbones over video files: one decode a clip, for all sources and views."""
 
 import logging
-import os
-import time
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
-import numpy as np
 import torch
-from torch import Tensor
-from torch.utils.data import DataLoader, Dataset
 from tqdm import tqdm
 
+from vidcap.core.progress import progress
 from vidcap.features.backbones import Backbone
-from vidcap.features.store import Store, keys_of
-from vidcap.video.reader import UnreadableVideo, read_frames
+from vidcap.features.batching import Batcher, Cost, View
+from vidcap.features.store import Store, keys_of, readable_size, require_room
+from vidcap.video.ahead import map_ahead
+from vidcap.video.reader import Segment, UnreadableVideo, read_frames
 from vidcap.video.views import Framing, augment
 
 log = logging.getLogger(__name__)
@@ -25,31 +25,9 @@ log = logging.getLogger(__name__)
 @dataclass
 class Job:
     video: Path
-    name: str  # a hash of the file, which keys its features and seeds its augmentations
+    name: str  # a hash of the clip, which keys its features and seeds its augmentations
     views: dict[str, list[int]]  # by source: the views to compute, where 0 is the plain one
-
-
-class _Pixels(Dataset):
-    """Decoding and augmentation, which loader workers can do while the device runs the backbones."""
-
-    def __init__(self, jobs: Sequence[Job], framings: Mapping[str, Framing]) -> None:
-        self.jobs, self.framings = jobs, framings
-
-    def __len__(self) -> int:
-        return len(self.jobs)
-
-    def __getitem__(self, index: int) -> dict[str, list[Tensor]] | str:
-        job = self.jobs[index]
-        try:
-            decoded = {n: read_frames(job.video, n) for n in {self.framings[name].frames for name in job.views}}
-        except UnreadableVideo as error:
-            return str(error)
-        pixels = {}
-        for source, views in job.views.items():
-            plain = self.framings[source].resize(decoded[self.framings[source].frames])
-            seeds = keys_of([job.name], max(views))[0] % (1 << 32)
-            pixels[source] = [augment(plain, int(seeds[view])) if view else plain for view in views]
-        return pixels
+    segment: Segment | None = None
 
 
 @torch.no_grad()
@@ -60,42 +38,80 @@ def extract(
     frames: int,
     device: torch.device,
     lighter: str | None = None,
-) -> dict[Path, str]:
-    """Add the jobs' features to the stores, and return the cause for each video that cannot be read."""
-    pixels = _Pixels(jobs, {name: backbone.framing(frames) for name, backbone in backbones.items()})
-    workers = 0 if device.type == "cpu" else min(8, (os.cpu_count() or 1) - 1)
-    loader = DataLoader(pixels, batch_size=None, num_workers=workers, generator=torch.Generator())
-    failures, reported = {}, False
-    seconds: dict[str, float] = {}
+    processes: int = 1,
+) -> dict[str, str]:
+    """Add the jobs' features to the stores, and return the cause for each job, by name, that cannot be read.
+
+    `lighter` is a cheaper command to suggest, and `processes` the number that have such a share of the work.
+    """
+    framings = {source: backbone.framing(frames) for source, backbone in backbones.items()}
+    forecast = _Forecast(jobs, device, lighter, processes)
+    failures = {}
     with ExitStack() as stack:
-        for store in stores.values():
-            stack.enter_context(store)
-        progress = stack.enter_context(tqdm(loader, desc="Extracting features", unit="clip", mininterval=2))
-        for job, sources in zip(jobs, progress, strict=True):
-            if isinstance(sources, str):
-                failures[job.video] = sources
+        batchers = {}
+        for source, backbone in backbones.items():
+            store = stack.enter_context(stores[source])
+            batchers[source] = Batcher(backbone, store, device, partial(forecast.add, source, store))
+
+        decoded = map_ahead(partial(_views_of, framings=framings), jobs)
+        shown = stack.enter_context(progress(decoded, "Extracting features", "clip", total=len(jobs)))
+        for job, sources in zip(jobs, shown, strict=True):
+            if isinstance(sources, UnreadableVideo):
+                failures[job.name] = str(sources)
                 continue
             for source, views in sources.items():
-                features = []
                 for view in views:
-                    started = time.perf_counter()
-                    features.append(backbones[source](view.to(device)).cpu())
-                    took = time.perf_counter() - started
-                seconds.setdefault(source, took)
-                wanted = np.array(job.views[source])
-                stores[source].add(keys_of([job.name], wanted.max())[0, wanted], torch.stack(features), job.video)
-            if len(seconds) == len(backbones) and not reported:
-                _report_cost(jobs, seconds, device, lighter)
-                reported = True
+                    batchers[source].put(view)
+
+        for batcher in batchers.values():
+            batcher.finish()
     return failures
 
 
-def _report_cost(jobs: Sequence[Job], seconds: dict[str, float], device: torch.device, lighter: str | None) -> None:
-    """Say what each source will cost, from the time that it took on the first clip."""
-    for source, each in seconds.items():
-        views = sum(len(job.views.get(source, ())) for job in jobs)
+def _views_of(job: Job, framings: Mapping[str, Framing]) -> dict[str, list[View]] | UnreadableVideo:
+    counts = {framings[source].frames for source in job.views}
+    try:
+        decoded = {count: read_frames(job.video, count, job.segment) for count in counts}
+    except UnreadableVideo as error:
+        return error
+
+    views: dict[str, list[View]] = {}
+    for source, numbers in job.views.items():
+        framing = framings[source]
+        plain = framing.resize(decoded[framing.frames])
+        keys = keys_of([job.name], max(numbers))[0].tolist()
+        views[source] = []
+        for number in numbers:
+            pixels = augment(plain, seed=keys[number] % (1 << 32)) if number else plain
+            views[source].append(View(keys[number], pixels, job.video))
+    return views
+
+
+class _Forecast:
+    """Says what each source will cost, from its first batch, and stops at once if the disk is too small."""
+
+    def __init__(self, jobs: Sequence[Job], device: torch.device, lighter: str | None, processes: int) -> None:
+        self.device = device
+        self.lighter = lighter
+        self.processes = processes
+        self.size = 0
+        self.views: Counter[str] = Counter()
+        for job in jobs:
+            self.views.update({source: len(numbers) for source, numbers in job.views.items()})
+
+    def add(self, source: str, store: Store, cost: Cost) -> None:
+        views = self.views.pop(source)
+        size = self.processes * views * cost.size
         log.info(
-            "Features '%s': %d clip views, about %s on %s", source, views, tqdm.format_interval(views * each), device
+            "Features '%s': %d clip views, %s, about %s on %s",
+            source,
+            self.processes * views,
+            readable_size(size),
+            tqdm.format_interval(views * cost.seconds),
+            self.device,
         )
-    if lighter:
-        log.info("For less work, stop now and run %s; finished features are kept", lighter)
+
+        self.size += size
+        require_room(store.folder, self.size)
+        if self.lighter and not self.views:
+            log.info("For less work, stop now and run %s; finished features are kept", self.lighter)

@@ -1,26 +1,32 @@
 """All the features of a data set: fills the stores, and reads batches from them."""
 
+import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
-from tqdm import tqdm
 
 from vidcap.core.clip import Clip
 from vidcap.core.errors import require
-from vidcap.core.files import digest, digest_files, locked
+from vidcap.core.files import digest, locked
 from vidcap.core.parts import Spec
 from vidcap.core.paths import cache_dir
+from vidcap.core.progress import progress
 from vidcap.features.backbones import Backbone, Source
+from vidcap.features.corrections import sound_store
 from vidcap.features.extraction import Job, extract
-from vidcap.features.importers import FeatureFile
+from vidcap.features.importers import FeatureFile, ImportOptions
 from vidcap.features.sources import build_source, import_files, make_recipes
-from vidcap.features.store import Keys, Store, keys_of
+from vidcap.features.store import Keys, Store, keys_of, readable_size, require_room
+from vidcap.features.video_names import VideoNames
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -39,31 +45,52 @@ class FeatureSet:
     def __init__(
         self, specs: Mapping[str, Spec], frames: int, clips: Sequence[Clip], views: Sequence[int], root: Path, rows: int
     ) -> None:
-        self.frames, self.clips, self.views = frames, clips, np.array(views, dtype=int)
+        self.frames = frames
+        self.clips = clips
+        self.views = np.array(views, dtype=int)
         self.recipes = make_recipes(specs, frames)
         self.problems: dict[int, str] = {}  # by a clip's index: why it has no features
-        self.keys: dict[str, Keys] = {}  # by source: (clips, 1 + most views)
         self.stores: dict[str, Store] = {}
-        self._files = {name: [root / file for file in import_files(spec)] for name, spec in specs.items()}
-        self._root, self._rows = root, rows
+        self.keys: dict[str, Keys] = {}  # by source: (clips, 1 + most views)
+        self.former_keys: dict[str, Keys] = {}  # the first release's, which differ where its features were wrong
+
+        self._root = root
+        self._rows = rows
         self._most = int(self.views.max(initial=0))
-        self._video_names: list[str] = []
+        self._files = {name: [root / file for file in import_files(spec)] for name, spec in specs.items()}
+        self._options = {name: ImportOptions.of(spec) for name, spec in specs.items()}
+
         for name, recipe in self.recipes.items():
             if self._files[name]:
-                self.keys[name] = self._import_keys(name)
-                recipe = recipe | {"imported_from": [file.name for file in self._files[name][:1]]}
+                self._open_imported(name)
             elif "parent" in recipe:
-                self.keys[name] = self.keys[recipe["of"]]
+                self._open_derived(name)
             else:
-                self.keys[name] = self._video_keys()
-            self.stores[name] = Store.in_cache(recipe)
+                self._open_computed(name)
 
-    def _video_keys(self) -> Keys:
-        if not self._video_names:
-            digests = digest_files(clip.video for clip in self.clips if clip.video)
-            self._video_names = [digests[clip.video] if clip.video else "" for clip in self.clips]
-            self.problems |= {i: "no video file" for i, clip in enumerate(self.clips) if not clip.video}
-        return keys_of(self._video_names, self._most)
+    def _open_imported(self, name: str) -> None:
+        origin = {"imported_from": [self._files[name][0].name]}
+        self.stores[name] = Store.in_cache(self.recipes[name] | origin | self._options[name].changing_values)
+        self.keys[name] = self.former_keys[name] = self._import_keys(name)
+
+    def _open_derived(self, name: str) -> None:
+        parent = self.recipes[name]["of"]
+        recipe = self.recipes[name]
+        if not self._files[parent]:
+            recipe = recipe | {"parent": self.stores[parent].recipe}  # which differs if that store was replaced
+        self.stores[name] = Store.in_cache(recipe)
+        self.keys[name] = self.keys[parent]
+        self.former_keys[name] = self.former_keys[parent]
+
+    def _open_computed(self, name: str) -> None:
+        self.stores[name] = sound_store(self.recipes[name])
+        self.problems |= self._videos.problems
+        self.keys[name] = keys_of(self._videos.current, self._most)
+        self.former_keys[name] = keys_of(self._videos.former, self._most)
+
+    @cached_property
+    def _videos(self) -> VideoNames:
+        return VideoNames(self.clips)
 
     def _import_keys(self, name: str) -> Keys:
         files = self._files[name]
@@ -72,35 +99,44 @@ class FeatureSet:
             f"features '{name}' are imported with {len(files) - 1} `view_files`, but {self._most} views are needed; "
             "lower data.views, or use a method or augmentation that needs none",
         )
+
         keys = np.zeros((len(self.clips), self._most + 1), np.int64)
         for view, path in enumerate(files[: self._most + 1]):
-            file = FeatureFile(path, self._rows)
+            file = FeatureFile(path, self._rows, self._options[name])
             indices = np.flatnonzero(self.views >= view).tolist()
-            names = file.content_names(file.locate([self.clips[i] for i in indices]))
-            self.problems |= {i: f"not in {path}" for i in indices if self.clips[i].id not in names}
-            keys[indices, view] = keys_of(names.get(self.clips[i].id, "") for i in indices)[:, 0]
+            clips = [self.clips[index] for index in indices]
+            names = file.content_names(file.locate(clips))
+            keys[indices, view] = keys_of(names.get(clip.id, "") for clip in clips)[:, 0]
+            for index, clip in zip(indices, clips, strict=True):
+                if clip.id not in names:
+                    self.problems[index] = f"not in {path}"
         return keys
 
     def _lacking(self, name: str) -> NDArray[np.bool_]:
         """(clips, 1 + most views): wanted, and not yet in the store."""
-        lacking = (np.arange(self._most + 1) <= self.views[:, None]) & ~self.stores[name].has(self.keys[name])
-        lacking[list(self.problems)] = False
-        return lacking
+        wanted = np.arange(self._most + 1) <= self.views[:, None]
+        wanted[list(self.problems)] = False
+        return wanted & ~self.stores[name].has(self.keys[name])
 
     def fill(self, worker: Worker, lighter: str | None = None) -> None:
         """Import or compute what the stores lack. Clips that cannot be read end up in `problems`."""
-        derived = [name for name, recipe in self.recipes.items() if "parent" in recipe and not self._files[name]]
-        computed = [name for name in self.recipes if name not in derived and not self._files[name]]
+        imported = [name for name in self.recipes if self._files[name]]
+        derived = [name for name in self.recipes if name not in imported and "parent" in self.recipes[name]]
+        computed = [name for name in self.recipes if name not in imported + derived]
+
         causes = {}
         if any(self._lacking(name).any() for name in self.recipes):
             with self._turn(worker):
-                for name in filter(self._files.get, self.recipes) if worker.rank == 0 else ():
-                    self._import(name)
+                if worker.rank == 0:
+                    for name in imported:
+                        self._import(name)
                 causes = self._extract(computed, worker, lighter)
         self._meet(worker)
+
         for name in computed:
             for index in np.flatnonzero(self._lacking(name).any(1)).tolist():
-                self.problems[index] = causes.get(self.clips[index].video or Path(), "the video cannot be read")
+                self.problems[index] = causes.get(self._videos.current[index], "the video cannot be read")
+
         if worker.rank == 0:
             for name in derived:
                 self._derive(name, worker.device)
@@ -112,9 +148,9 @@ class FeatureSet:
         if worker.count > 1:  # processes that wait for each other must not also wait for another run's
             yield
             return
-        with locked(
-            cache_dir() / "locks" / digest(str(self._root)), f"another run to finish the features of {self._root}"
-        ):
+
+        lock = cache_dir() / "locks" / digest(str(self._root))
+        with locked(lock, f"another run to finish the features of {self._root}"):
             for store in self.stores.values():
                 store.refresh()
             yield
@@ -127,41 +163,67 @@ class FeatureSet:
 
     def _import(self, name: str) -> None:
         lacking = self._lacking(name)
+        size = None
         for view in np.flatnonzero(lacking.any(0)).tolist():
-            file = FeatureFile(self._files[name][view], self._rows)
+            file = FeatureFile(self._files[name][view], self._rows, self._options[name])
             indices = np.flatnonzero(lacking[:, view]).tolist()
-            places = file.locate([self.clips[i] for i in indices])
+            places = file.locate([self.clips[index] for index in indices])
+
             with self.stores[name] as store:
-                for index in tqdm(indices, desc=f"Importing {file.path.name}", unit="clip", delay=2):
+                for index in progress(indices, f"Importing {file.path.name}", "clip"):
                     clip = self.clips[index].id
                     features = file.read(places[clip], clip, self.frames)
+                    if size is None:
+                        size = int(lacking.sum()) * features.half().nbytes
+                        log.info("Features '%s': importing %d clip views, %s", name, lacking.sum(), readable_size(size))
+                        require_room(store.folder, size)
                     store.add(self.keys[name][index, view : view + 1], features[None], f"{file.path}, clip {clip}")
 
-    def _extract(self, names: list[str], worker: Worker, lighter: str | None) -> dict[Path, str]:
-        lacking = {name: self._lacking(name) for name in names}
-        jobs = []
-        for index in range(worker.rank, len(self.clips), worker.count):
-            views = {
-                name: np.flatnonzero(lacks[index]).tolist() for name, lacks in lacking.items() if lacks[index].any()
-            }
-            if views and (video := self.clips[index].video):
-                jobs.append(Job(video, self._video_names[index], views))
+    def _extract(self, names: list[str], worker: Worker, lighter: str | None) -> dict[str, str]:
+        jobs = self._jobs(names, worker) if names else []
         if not jobs:
             return {}
+
         backbones = {}
-        for name in (name for name in names if any(name in job.views for job in jobs)):
-            backbones[name] = backbone = self._load(name, worker.device)
-            assert isinstance(backbone, Backbone)
-        return extract(jobs, backbones, self.stores, self.frames, worker.device, lighter)  # type: ignore[arg-type]
+        for name in names:
+            if any(name in job.views for job in jobs):
+                backbone = self._load(name, worker.device)
+                assert isinstance(backbone, Backbone)
+                backbones[name] = backbone
+        return extract(jobs, backbones, self.stores, self.frames, worker.device, lighter, worker.count)
+
+    def _jobs(self, names: list[str], worker: Worker) -> list[Job]:
+        """This worker's share of what is lacking. Clips with the same content make one job."""
+        copies: dict[str, list[int]] = {}
+        for index, content in enumerate(self._videos.current):
+            copies.setdefault(content, []).append(index)
+
+        lacking = {name: self._lacking(name) for name in names}
+        jobs = []
+        for content, indices in list(copies.items())[worker.rank :: worker.count]:
+            views = {}
+            for name in names:
+                numbers = np.flatnonzero(lacking[name][indices].any(0)).tolist()
+                if numbers:
+                    views[name] = numbers
+
+            clip = self.clips[indices[0]]
+            if views and clip.video:
+                jobs.append(Job(clip.video, content, views, clip.segment))
+        return jobs
 
     @torch.no_grad()
     def _derive(self, name: str, device: torch.device) -> None:
         keys = self.keys[name][self._lacking(name)]
-        if len(keys):
-            source, parent = self._load(name, device), self.stores[self.recipes[name]["of"]]
-            with self.stores[name] as store:
-                for key in tqdm(keys[:, None], desc=f"Deriving {name}", unit="view", delay=2):
-                    store.add(key, source(parent.read(key)[0].to(device).float())[None], name)
+        if not len(keys):
+            return
+
+        source = self._load(name, device)
+        parent = self.stores[self.recipes[name]["of"]]
+        with self.stores[name] as store:
+            for key in progress(keys[:, None], f"Deriving {name}", "view"):
+                features = parent.read(key)[0].to(device).float()
+                store.add(key, source(features)[None], name)
 
     def _load(self, name: str, device: torch.device) -> Source:
         source = build_source(self.recipes[name])

@@ -1,16 +1,16 @@
 """Loading pretrained models by hub name or from a folder."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from vidcap.core.checkpoint_files import find_checkpoint
-from vidcap.core.errors import VidcapError
+from vidcap.core.errors import VidcapError, some
 from vidcap.core.files import digest, digest_files
 
 
@@ -34,6 +34,44 @@ def loading(model: str) -> Iterator[None]:
         logging.set_verbosity(verbosity)
 
 
+def load_pretrained(auto_class: Any, model: str, output: Callable[[Any], Tensor] | None = None, **options: Any) -> Any:
+    """`auto_class.from_pretrained`, in float32 by default, for a checkpoint that has all the weights we need.
+
+    transformers fills in missing weights at random. Some do not matter, such as the pooler of a model whose hidden
+    states are read. To allow those, give `output`, which runs a network on any fixed input as the caller will.
+    """
+    with loading(model):
+        options = {"dtype": torch.float32, **options}
+        network, report = auto_class.from_pretrained(model, output_loading_info=True, **options)
+        missing = sorted(report["missing_keys"])
+        if missing and (output is None or _depends_on(network, missing, output)):
+            raise lacks_weights(model, missing)
+    return network
+
+
+def lacks_weights(model: str, missing: list[str]) -> VidcapError:
+    return VidcapError(
+        f"the checkpoint of '{model}' lacks weights that its output depends on ({some(missing)}), so they would be "
+        "random; use a checkpoint that was saved from a whole model of this kind"
+    )
+
+
+@torch.no_grad()
+def _depends_on(network: Any, names: list[str], output: Callable[[Any], Tensor]) -> bool:
+    """Whether the output changes when the named weights are NaN."""
+    state = network.state_dict()
+    originals = {name: state[name].clone() for name in names if state[name].is_floating_point()}
+    before = output(network)
+
+    for name in originals:
+        state[name].fill_(torch.nan)
+    after = output(network)
+
+    for name, values in originals.items():
+        state[name].copy_(values)
+    return not torch.equal(before, after)
+
+
 def model_json(model: str, name: str) -> dict[str, Any]:
     from huggingface_hub import hf_hub_download
 
@@ -46,26 +84,9 @@ def weights_digest(model: str) -> str | None:
     path = Path(model)
     if not path.exists():
         return None
-    is_model = (path / "config.json").exists()
-    files = sorted(f for f in path.iterdir() if f.is_file()) if is_model else [find_checkpoint(path)]
+
+    if (path / "config.json").exists():
+        files = sorted(file for file in path.iterdir() if file.is_file())
+    else:
+        files = [find_checkpoint(path)]
     return digest(list(digest_files(files).values()))
-
-
-class Normalize(nn.Module):
-    """Bytes to the floats that a model was trained on."""
-
-    mean: Tensor
-    std: Tensor
-
-    def __init__(self, mean: list[float], std: list[float]) -> None:
-        super().__init__()
-        self.register_buffer("mean", 255 * torch.tensor(mean).view(3, 1, 1))
-        self.register_buffer("std", 255 * torch.tensor(std).view(3, 1, 1))
-
-    @classmethod
-    def of(cls, model: str) -> "Normalize":
-        config = model_json(model, "preprocessor_config.json")
-        return cls(config["image_mean"], config["image_std"])
-
-    def forward(self, pixels: Tensor) -> Tensor:
-        return (pixels - self.mean) / self.std

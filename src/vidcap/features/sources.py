@@ -8,6 +8,7 @@ from vidcap.core.errors import VidcapError, require, unknown
 from vidcap.core.parts import Family, Spec
 from vidcap.features.actions import Actions
 from vidcap.features.backbones import Derived, ImageBackbone, Imported, Source
+from vidcap.features.importers import IMPORT_KEYS, ImportOptions
 from vidcap.features.pretrained import weights_digest
 from vidcap.features.scene_graph import SceneGraphBackbone
 from vidcap.features.video_model import VideoBackbone
@@ -25,9 +26,10 @@ SOURCES: Family[Source] = Family(
         "imported": Imported,
     },
 )
-FILE_KEYS = ("file", "view_files", "compute_if_absent")
+FILE_KEYS = ("file", "view_files", "compute_if_absent", *IMPORT_KEYS)
+_WEIGHT_KEYS = ("model", "classifiers", "state_dict")
 
-Recipe = dict[str, Any]  # all that decides a source's values: {"source": spec, ...}
+Recipe = dict[str, Any]  # all that decides a source's values
 
 
 def import_files(spec: Spec) -> list[str]:
@@ -36,6 +38,8 @@ def import_files(spec: Spec) -> list[str]:
         return []
     plain, views = spec.get("file"), spec.get("view_files") or []
     require(plain or not views, "`view_files` needs `file`, the features of the plain view")
+    require(plain or ImportOptions.of(spec) == ImportOptions(), f"{', '.join(IMPORT_KEYS)} need a `file` to read")
+
     files = [plain, *views] if plain else []
     require(
         isinstance(views, list) and all(isinstance(f, str) for f in files),
@@ -50,8 +54,10 @@ def without_files(spec: Spec) -> Spec:
 
 def as_available(spec: Spec, root: Path) -> Spec:
     """A source marked `compute_if_absent` is imported only where its file exists."""
-    optional = isinstance(spec, dict) and spec.get("compute_if_absent")
-    return without_files(spec) if optional and not any((root / f).exists() for f in import_files(spec)[:1]) else spec
+    if isinstance(spec, str) or not spec.get("compute_if_absent"):
+        return spec
+    files = import_files(spec)
+    return spec if files and (root / files[0]).exists() else without_files(spec)
 
 
 def reads_videos(spec: Spec) -> bool:
@@ -59,28 +65,35 @@ def reads_videos(spec: Spec) -> bool:
 
 
 def make_recipes(specs: Mapping[str, Spec], frames: int) -> dict[str, Recipe]:
-    recipes: dict[str, Recipe] = {}
-    for name, spec in specs.items():
-        options = SOURCES.complete(without_files(spec))
-        SOURCES.build(options)  # refuses impossible values
-        require(options["type"] != "imported" or import_files(spec), f"features '{name}' need a `file` to import")
-        recipes[name] = {**options, "clip_frames": frames}
-        local = {
-            key: weights_digest(options[key]) for key in ("model", "classifiers", "state_dict") if options.get(key)
-        }
-        if any(local.values()):
-            recipes[name]["weights"] = local
+    """In the order of their names, but with derived sources last."""
+    recipes = {name: _recipe(name, specs[name], frames) for name in sorted(specs)}
     primary = {name: recipe for name, recipe in recipes.items() if "of" not in recipe}
-    for name, recipe in recipes.items():
-        if name not in primary:
-            if recipe["of"] not in primary:
-                raise unknown(f"source for the features '{name}':", recipe["of"], primary)
-            recipe["parent"] = primary[recipe["of"]]
-    return dict(sorted(primary.items())) | dict(sorted(recipes.items()))  # derived ones last
+    derived = {name: recipe for name, recipe in recipes.items() if "of" in recipe}
+    for name, recipe in derived.items():
+        if recipe["of"] not in primary:
+            raise unknown(f"source for the features '{name}':", recipe["of"], primary)
+        recipe["parent"] = primary[recipe["of"]]
+    return primary | derived
+
+
+def _recipe(name: str, spec: Spec, frames: int) -> Recipe:
+    options = SOURCES.complete(without_files(spec))
+    SOURCES.build(options)  # refuses impossible values
+    require(options["type"] != "imported" or import_files(spec), f"features '{name}' need a `file` to import")
+
+    recipe = {**options, "clip_frames": frames}
+    if recipe["type"] in SOURCES.built_in and recipe.get("precision") == "float32":
+        del recipe["precision"]  # so that stores and checkpoints from before the option still match
+
+    local = {key: weights_digest(options[key]) for key in _WEIGHT_KEYS if options.get(key)}
+    if any(local.values()):
+        recipe["weights"] = local
+    return recipe
 
 
 def build_source(recipe: Recipe) -> Source:
-    source = SOURCES.build({k: v for k, v in recipe.items() if k not in ("clip_frames", "weights", "parent")})
+    options = {key: value for key, value in recipe.items() if key not in ("clip_frames", "weights", "parent")}
+    source = SOURCES.build(options)
     if isinstance(source, Derived):
         source.parent = lambda: build_source(recipe["parent"])
     return source

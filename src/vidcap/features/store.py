@@ -9,11 +9,16 @@ import ctypes
 import hashlib
 import mmap
 import re
+import shutil
+import signal
 import sys
+import threading
 import time
 import uuid
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
+from types import FrameType
 from typing import Any, Self
 
 import numpy as np
@@ -22,12 +27,14 @@ import torch
 from numpy.typing import NDArray
 from safetensors.torch import save
 from torch import Tensor
+from tqdm import tqdm
 
 from vidcap.core.errors import VidcapError, check_format, require
 from vidcap.core.files import PARTIAL, digest, read_own_json, replacing, write_json
 from vidcap.core.paths import cache_dir
 
 FORMAT = 1
+REVISION = 2  # of the code that began a store; `corrections` says what the first got wrong
 SHARD_BYTES = 128 << 20
 SHARD_SECONDS = 20.0  # the most work that a crash can cost
 
@@ -38,6 +45,21 @@ def keys_of(names: Iterable[str], views: int = 0) -> Keys:
     """(names, 1 + views) keys. A name should be a hash of the content that the features come from."""
     first = b"".join(hashlib.blake2b(name.encode(), digest_size=8).digest() for name in names)
     return np.frombuffer(first, dtype="<i8")[:, None] ^ np.arange(views + 1)
+
+
+def readable_size(size: int) -> str:
+    return tqdm.format_sizeof(size, "B")
+
+
+def require_room(folder: Path, size: int) -> None:
+    """Refuse to start on features that the disk cannot hold. The folder need not exist yet."""
+    existing = next(path for path in (folder, *folder.absolute().parents) if path.exists())
+    free = shutil.disk_usage(existing).free
+    require(
+        size <= free,
+        f"the features need {readable_size(size)}, but {existing} has {readable_size(free)} free; "
+        "make room, set VIDCAP_CACHE to a larger disk, or lower data.frames or data.views",
+    )
 
 
 _LIBC = ctypes.CDLL(None) if sys.platform != "win32" else None
@@ -54,13 +76,14 @@ def _prefetch(entries: list[NDArray[np.float16]]) -> None:
 
 
 class Store:
-    """Use it as a context manager when adding, so that the last shard is written."""
+    """Use it as a context manager when adding, so that what was added is written at the end, or on SIGTERM."""
 
     def __init__(self, folder: Path, recipe: dict[str, Any]) -> None:
         self.folder, self.recipe = folder, recipe
         self._pending: dict[int, Tensor] = {}
         self._flushed = time.monotonic()
         self._maps: dict[int, NDArray[np.float16]] = {}
+        self._outer_handler: Any = None  # of SIGTERM, while we have replaced it
         self.refresh()
 
     @classmethod
@@ -71,12 +94,15 @@ class Store:
     def refresh(self) -> None:
         """See what has been written since, by this process or another."""
         self.shape: tuple[int, ...] | None = None
+        self.revision = REVISION
         self._shards = sorted(self.folder.glob("*.safetensors"))
         self._maps = {}
         if self._shards or (self.folder / "manifest.json").exists():
             manifest = read_own_json(self.folder / "manifest.json")
             check_format(self.folder, manifest.get("format"), FORMAT)
             self.shape = tuple(manifest["shape"])
+            self.revision = manifest.get("revision", 1)
+
         keys = [self._open(shard, "keys").numpy().copy() for shard in self._shards]
         self._starts = np.cumsum([0, *map(len, keys)])
         joined = np.concatenate(keys) if keys else np.empty(0, np.int64)
@@ -98,10 +124,12 @@ class Store:
         """(*keys.shape, N, D) in fp16."""
         require(self.has(keys).all(), f"{self.folder}: features are missing; was it changed during the run?")
         assert self.shape
+
         rows = self._order[np.searchsorted(self._keys, keys.ravel())]
         shards = np.searchsorted(self._starts, rows, "right") - 1
         for shard in set(shards.tolist()) - self._maps.keys():
             self._maps[shard] = self._open(self._shards[shard], "features").numpy()
+
         entries = [self._maps[shard][row] for shard, row in zip(shards, rows - self._starts[shards], strict=True)]
         _prefetch(entries)
         return torch.from_numpy(np.stack(entries)).view(*keys.shape, *self.shape)
@@ -115,34 +143,55 @@ class Store:
             features.shape[1:] == self.shape,
             f"{origin}: features have the shape {tuple(features.shape[1:])}, but other clips' have {self.shape}",
         )
+
         self._pending.update(zip(keys.tolist(), features, strict=True))
-        if len(self._pending) * features[0].nbytes >= SHARD_BYTES or time.monotonic() - self._flushed > SHARD_SECONDS:
+        full = len(self._pending) * features[0].nbytes >= SHARD_BYTES
+        if full or time.monotonic() - self._flushed > SHARD_SECONDS:
             self._flush()
 
     def _flush(self) -> None:
-        if self._pending:
-            pending, self._pending = self._pending, {}
+        """A signal may call this from within itself. The same rows are then written twice, which does no harm."""
+        pending = self._pending
+        if pending:
             if not (self.folder / "manifest.json").exists():
-                write_json(
-                    self.folder / "manifest.json", {"format": FORMAT, "recipe": self.recipe, "shape": self.shape}
-                )
+                manifest = {"format": FORMAT, "revision": REVISION, "recipe": self.recipe, "shape": self.shape}
+                write_json(self.folder / "manifest.json", manifest)
+
             tensors = {"keys": torch.tensor(list(pending)), "features": torch.stack(list(pending.values()))}
             with replacing(self.folder / f"{time.time_ns()}-{uuid.uuid4().hex[:8]}.safetensors") as temporary:
                 temporary.write_bytes(save(tensors))
+        self._pending = {}
         self._flushed = time.monotonic()
 
-    def __enter__(self) -> Self:
+    def _on_sigterm(self, number: int, frame: FrameType | None) -> None:
+        self._flush()
+        if callable(self._outer_handler):
+            self._outer_handler(number, frame)
+        elif self._outer_handler == signal.SIG_DFL:
+            raise SystemExit(128 + number)
+
+    def _remove_leftovers(self) -> None:
         for leftover in self.folder.glob(f".*{PARTIAL}"):
-            try:
+            with suppress(FileNotFoundError):
                 if time.time() - leftover.stat().st_mtime > 3600:  # a newer one may be another run's, in progress
                     leftover.unlink()
-            except FileNotFoundError:
-                continue
+
+    def __enter__(self) -> Self:
+        self._remove_leftovers()
         self._flushed = time.monotonic()
+        if threading.current_thread() is threading.main_thread():
+            self._outer_handler = signal.getsignal(signal.SIGTERM)
+        if self._outer_handler is not None:
+            signal.signal(signal.SIGTERM, self._on_sigterm)
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._flush()
+        try:
+            self._flush()
+        finally:
+            if self._outer_handler is not None:
+                signal.signal(signal.SIGTERM, self._outer_handler)
+            self._outer_handler = None
         self.refresh()
 
     def __getstate__(self) -> dict[str, Any]:

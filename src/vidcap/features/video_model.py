@@ -6,8 +6,10 @@ import torch
 from torch import Tensor, nn
 
 from vidcap.core.errors import require, require_at_least
-from vidcap.features.backbones import Backbone
-from vidcap.features.pretrained import Normalize, loading
+from vidcap.features.backbones import USUAL_SIZE, Backbone
+from vidcap.features.precision import Precision
+from vidcap.features.preprocessing import Normalize, Preprocessing
+from vidcap.features.pretrained import load_pretrained, loading
 from vidcap.video.views import Framing
 
 TORCHVISION = "torchvision/"
@@ -21,19 +23,25 @@ class VideoBackbone(Backbone):
         size: Frames are squeezed to a square of this side.
         frames: As many as the model was trained on. They are spread over the whole clip.
         state_dict: For a torchvision model, a file of weights to use in place of its download.
+        precision: Of the arithmetic. `auto` is 16 bits on devices where that is faster.
     """
 
     def __init__(
         self,
         model: str = "MCG-NJU/videomae-base-finetuned-kinetics",
-        size: int = 224,
+        size: int = USUAL_SIZE,
         frames: int = 16,
         state_dict: str | None = None,
+        precision: Precision = "float32",
     ) -> None:
         super().__init__()
         require_at_least(1, size=size, frames=frames)
         require(not state_dict or model.startswith(TORCHVISION), "`state_dict` is for torchvision's video models")
-        self.model, self.size, self.frames, self.weights_file = model, size, frames, state_dict
+        self.model = model
+        self.size = size
+        self.frames = frames
+        self.weights_file = state_dict
+        self.arithmetic = precision
 
     def framing(self, frames: int) -> Framing:
         return Framing(self.frames, self.size)
@@ -41,6 +49,7 @@ class VideoBackbone(Backbone):
     def load(self) -> None:
         with loading(self.model):
             network = self._torchvision() if self.model.startswith(TORCHVISION) else self._transformers()
+
         name, classifier = list(network.named_modules())[-1]
         require(isinstance(classifier, nn.Linear), f"{self.model} does not end in a linear classifier")
         network.set_submodule(name, nn.Identity())
@@ -54,20 +63,25 @@ class VideoBackbone(Backbone):
         network = models.get_model(name, weights=None if self.weights_file else weights)
         if self.weights_file:
             network.load_state_dict(torch.load(self.weights_file, map_location="cpu", weights_only=True))
-        self.normalize = Normalize(weights.transforms().mean, weights.transforms().std)
+        self.normalize: nn.Module = Normalize(weights.transforms().mean, weights.transforms().std)
         return network
 
     def _transformers(self) -> nn.Module:
         from transformers import AutoModelForVideoClassification
 
-        network = AutoModelForVideoClassification.from_pretrained(self.model, dtype=torch.float32)
-        native = network.config.num_frames, network.config.image_size
-        require(native == (self.frames, self.size), f"{self.model} needs `frames: {native[0]}` and `size: {native[1]}`")
-        self.normalize = Normalize.of(self.model)
+        network = load_pretrained(AutoModelForVideoClassification, self.model)
+        frames, size = network.config.num_frames, network.config.image_size
+        if self.size == USUAL_SIZE:
+            self.size = size
+        require((frames, size) == (self.frames, self.size), f"{self.model} needs `frames: {frames}` and `size: {size}`")
+        self.normalize = Preprocessing(self.model)
         return network
 
     def forward(self, pixels: Tensor) -> Tensor:
-        clip = self.normalize(pixels)[None]
+        return self.forward_views(pixels[None])[0]
+
+    def forward_views(self, views: Tensor) -> Tensor:
+        clips = self.normalize(views.flatten(0, 1)).unflatten(0, views.shape[:2])
         if self.model.startswith(TORCHVISION):
-            return self.network(clip.transpose(1, 2))
-        return self.network(pixel_values=clip).logits
+            return self.network(clips.transpose(1, 2))[:, None]
+        return self.network(pixel_values=clips).logits[:, None]

@@ -7,7 +7,7 @@ from vidcap.core.errors import some
 from vidcap.video.container import UnreadableVideo
 
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff")
-_NUMBER = re.compile("[0-9]+")
+_LAST_NUMBER = re.compile("[0-9]+(?=[^0-9]*$)")
 
 
 def frame_files(folder: Path) -> list[Path]:
@@ -19,15 +19,16 @@ def frame_files(folder: Path) -> list[Path]:
     if not files:
         raise UnreadableVideo(folder, "a folder with no numbered images in it")
 
-    series = sorted({_NUMBER.sub("#", file.name.lower()) for file in files})
+    series = sorted({_LAST_NUMBER.sub("#", file.name.lower()) for file in files})
     if len(series) > 1:
         raise UnreadableVideo(folder, f"holds several series of images ({some(series)}); keep one in each folder")
-    return sorted(files, key=_numbers)
+    return sorted(files, key=_number)
 
 
 def _is_numbered_image(file: Path) -> bool:
-    return file.suffix.lower() in IMAGE_SUFFIXES and not file.name.startswith(".") and bool(_numbers(file))
+    return file.suffix.lower() in IMAGE_SUFFIXES and not file.name.startswith(".") and _number(file) >= 0
 
 
-def _numbers(file: Path) -> list[int]:
-    return [int(digits) for digits in _NUMBER.findall(file.stem)]
+def _number(file: Path) -> int:
+    digits = _LAST_NUMBER.search(file.stem)
+    return int(digits[0]) if digits else -1
