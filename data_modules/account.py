@@ -14,13 +14,17 @@ def account_of(clips: Sequence[Clip]) -> list[str]:
         members = [clip for clip in clips if clip.split == split]
         if members:
             captions = sum(len(clip.captions) for clip in members)
-            lines.append(f"  {split}: {len(members):,} clips, {captions:,} captions")
+            lines.append(f"  {split}: {_counted(len(members), 'clip')}, {_counted(captions, 'caption')}")
 
     captioned = [clip for clip in clips if clip.captions]
     if captioned:
         example = next((clip for clip in captioned if clip.video), captioned[0])
         lines.append(f"  example: {example.id} is {_where(example)}: {example.captions[0][:200]!r}")
     return lines
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 def _where(clip: Clip) -> str:

@@ -1,17 +1,17 @@
 """A generated data set, small enough to run anywhere."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import av
 import numpy as np
 from PIL import Image, ImageDraw
-from tqdm import tqdm
 
 from vidcap.core.clip import Clip
 from vidcap.core.errors import require_at_least
 from vidcap.core.files import replacing
 from vidcap.core.paths import cache_dir
+from vidcap.core.progress import progress
 from vidcap.data_modules.base import CaptionDataModule
 
 SIDE = 96
@@ -28,6 +28,13 @@ TEMPLATES = ("a {0} {1} moves {2}", "there is a {0} {1} {2}", "a {1} that is {0}
 CUTS = ((0, 12, 24), (0, 9, 15, 24), (0, 6, 15, 24), (0, 9, 18, 24))
 
 Event = tuple[str, str, str]  # colour, shape, place
+
+
+class _Script(NamedTuple):
+    clip: Clip
+    video: Path
+    events: list[Event]
+    cuts: tuple[int, ...]
 
 
 class Demo(CaptionDataModule):
@@ -49,29 +56,43 @@ class Demo(CaptionDataModule):
         if not kwargs.get("root"):
             self.root = cache_dir() / "demo"
 
-    def _scripts(self) -> list[tuple[Clip, list[Event], tuple[int, ...]]]:
-        scripts: list[tuple[Clip, list[Event], tuple[int, ...]]] = []
+    def _scripts(self) -> list[_Script]:
+        scripts: list[_Script] = []
         for part, (split, count) in enumerate(self.counts.items()):
             for number in range(count):
-                random = np.random.default_rng([part, number])
-                cuts = CUTS[random.integers(len(CUTS))]
-                places = random.permutation(list(PLACES))[: len(cuts) - 1].tolist()
-                events = [(str(random.choice(list(COLOURS))), str(random.choice(list(SHAPES))), p) for p in places]
+                events, cuts = _invent(np.random.default_rng([part, number]))
                 name = f"{split}{number:04}"
-                clip = Clip(name, split, video=self.root / f"{name}.mp4", row=len(scripts))
-                clip.captions = [template.format(*event) for event in events for template in TEMPLATES]
-                clip.spans = [(cuts[e] / FRAMES, cuts[e + 1] / FRAMES) for e in range(len(events)) for _ in TEMPLATES]
-                scripts.append((clip, events, cuts))
+                video = self.root / f"{name}.mp4"
+
+                clip = Clip(name, split, video=video, row=len(scripts))
+                clip.spans = []
+                for event, start, stop in zip(events, cuts, cuts[1:], strict=False):
+                    for template in TEMPLATES:
+                        clip.captions.append(template.format(*event))
+                        clip.spans.append((start / FRAMES, stop / FRAMES))
+                scripts.append(_Script(clip, video, events, cuts))
         return scripts
 
     def download(self) -> None:
-        missing = [script for script in self._scripts() if script[0].video and not script[0].video.exists()]
-        for clip, events, cuts in tqdm(missing, desc="Rendering the demo", unit="clip", delay=1):
-            assert clip.video
-            _render(clip.video, events, cuts, np.random.default_rng(list(clip.id.encode())))
+        missing = [script for script in self._scripts() if not script.video.exists()]
+        for script in progress(missing, "Rendering the demo", "clip"):
+            random = np.random.default_rng(list(script.clip.id.encode()))
+            _render(script.video, script.events, script.cuts, random)
 
     def read_clips(self) -> list[Clip]:
-        return [clip for clip, _, _ in self._scripts()]
+        return [script.clip for script in self._scripts()]
+
+
+def _invent(random: np.random.Generator) -> tuple[list[Event], tuple[int, ...]]:
+    """A clip's events, each in another place, and the frames at which they start and end."""
+    cuts = CUTS[random.integers(len(CUTS))]
+    places = random.permutation(list(PLACES))[: len(cuts) - 1]
+    events = []
+    for place in places.tolist():
+        colour = str(random.choice(list(COLOURS)))
+        shape = str(random.choice(list(SHAPES)))
+        events.append((colour, shape, place))
+    return events, cuts
 
 
 def _render(path: Path, events: list[Event], cuts: tuple[int, ...], random: np.random.Generator) -> None:
@@ -84,5 +105,6 @@ def _render(path: Path, events: list[Event], cuts: tuple[int, ...], random: np.r
             for x, y in np.linspace(origin, goal, stop - start):
                 image = Image.new("RGB", (SIDE, SIDE), PLACES[place])
                 ImageDraw.Draw(image).regular_polygon((x, y, radius), SHAPES[shape], fill=COLOURS[colour])
-                container.mux(stream.encode(av.VideoFrame.from_ndarray(np.asarray(image))))
+                frame = av.VideoFrame.from_ndarray(np.asarray(image))
+                container.mux(stream.encode(frame))
         container.mux(stream.encode())

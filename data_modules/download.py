@@ -10,14 +10,14 @@ import urllib.request
 import zipfile
 from pathlib import Path, PurePosixPath
 
-from tqdm import tqdm
-
 from vidcap.core.errors import VidcapError, require
 from vidcap.core.files import locked
+from vidcap.core.progress import progress
 
 
 def writable(folder: Path) -> bool:
-    return os.access(next(p for p in (folder, *folder.parents) if p.exists()), os.W_OK)
+    nearest = next(path for path in (folder, *folder.parents) if path.exists())
+    return os.access(nearest, os.W_OK)
 
 
 def download(url: str, folder: Path, md5: str | None = None) -> Path:
@@ -59,23 +59,27 @@ def _fetch(url: str, part: Path) -> None:
             raise OSError("the server sent a web page in place of the file")
         have = have if response.status == 206 else 0
         total = None if response.length is None else have + response.length
-        bar = tqdm(desc=part.stem, initial=have, total=total, unit="B", unit_scale=True, mininterval=1)
+        bar = progress(None, f"Downloading {part.stem}", "B", initial=have, total=total, unit_scale=True)
         with part.open("ab" if have else "wb") as file, bar:
-            while chunk := response.read1(1 << 20):
-                bar.update(file.write(chunk))
+            for chunk in iter(lambda: response.read1(1 << 20), b""):
+                file.write(chunk)
+                bar.update(len(chunk))
     if total is not None and part.stat().st_size != total:
         raise OSError(f"the connection closed at {part.stat().st_size:,} of {total:,} bytes")
 
 
 def unpack(archive: Path, folder: Path) -> None:
     """Unpack a tar or zip archive as `folder/<archive's stem>`, unless that is there."""
-    target, staging = folder / archive.stem, folder / f".{archive.stem}.unpacking"
+    target = folder / archive.stem
+    staging = folder / f".{archive.stem}.unpacking"
     try:
         with locked(folder / ".lock", f"another run to finish downloading to {folder}"):
             if target.exists() and any(target.iterdir()):
                 return
             _extract(archive, staging)
-            (staging / archive.stem if os.listdir(staging) == [archive.stem] else staging).replace(target)
+            has_own_folder = os.listdir(staging) == [archive.stem]
+            unpacked = staging / archive.stem if has_own_folder else staging
+            unpacked.replace(target)
             shutil.rmtree(staging, ignore_errors=True)
     except (OSError, EOFError, tarfile.TarError, zipfile.BadZipFile) as error:
         raise VidcapError(f"{archive}: cannot unpack: {str(error).splitlines()[0]}") from error
@@ -84,17 +88,17 @@ def unpack(archive: Path, folder: Path) -> None:
 def _extract(archive: Path, folder: Path) -> None:
     def wanted(name: str, size: int) -> bool:
         path = PurePosixPath(name)
-        require(
-            not path.is_absolute() and ".." not in path.parts, f"{archive}: refused; '{name}' lies outside its folder"
-        )
-        return not ((folder / name).is_file() and (folder / name).stat().st_size == size)
+        is_inside = not path.is_absolute() and ".." not in path.parts
+        require(is_inside, f"{archive}: refused; '{name}' lies outside its folder")
+        file = folder / name
+        return not file.is_file() or file.stat().st_size != size  # an interrupted attempt may have unpacked it
 
     label = f"Unpacking {archive.name}"
     if archive.suffix == ".zip":
         with zipfile.ZipFile(archive) as zipped:
             files = [m for m in zipped.infolist() if wanted(m.filename, m.file_size)]
-            zipped.extractall(folder, tqdm(files, label, unit="file", delay=2))
+            zipped.extractall(folder, progress(files, label, "file"))
     else:
         with tarfile.open(archive) as tar:
             members = [m for m in tar if wanted(m.name, m.size)]
-            tar.extractall(folder, tqdm(members, label, unit="file", delay=2), filter="data")
+            tar.extractall(folder, progress(members, label, "file"), filter="data")

@@ -1,0 +1,91 @@
+"""What is wrong with a data set's files, found without running a model."""
+
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+from vidcap.core.clip import Clip
+from vidcap.core.errors import VidcapError
+from vidcap.core.files import digest, digest_files
+from vidcap.core.progress import progress
+from vidcap.data_modules.account import splits_by_source
+from vidcap.data_modules.base import CaptionDataModule
+from vidcap.features.importers import FeatureFile, ImportOptions
+from vidcap.features.sources import import_files
+from vidcap.video.frame_folders import frame_files
+from vidcap.video.reader import UnreadableVideo, read_frames
+
+
+class Inspection:
+    """Each list has a line for each fault."""
+
+    def __init__(self, data: CaptionDataModule, clips: Sequence[Clip], rows: int) -> None:
+        """`rows` is how many a feature file that is indexed by row must have."""
+        self.missing: list[str] = []
+        self.unreadable: list[str] = []
+        self.duplicated: list[str] = []
+        self.overlapping: list[str] = []
+        self._clips = clips
+        self._lost: set[tuple[str, str]] = set()  # the split and id of each clip that a run would lack
+
+        if data.needs_videos:
+            self._read_videos()
+        for spec in data.features.values():
+            for name in import_files(spec)[:1]:
+                self._read_features(FeatureFile(data.root / name, rows, ImportOptions.of(spec)), data.frames)
+        for source, splits in splits_by_source(clips).items():
+            self.overlapping.append(f"{source} has clips in {' and '.join(splits)}")
+        self._compare_videos()
+
+    def lost_shares(self) -> dict[str, float]:
+        """Of each split's clips, the share that is missing or unreadable."""
+        listed = Counter(clip.split for clip in self._clips)
+        lost = Counter(split for split, _ in self._lost)
+        return {split: lost[split] / listed[split] for split in listed}
+
+    def _note(self, faults: list[str], clip: Clip, cause: object) -> None:
+        faults.append(f"{clip.id} ({clip.split}): {cause}")
+        self._lost.add((clip.split, clip.id))
+
+    def _read_videos(self) -> None:
+        for clip in progress(self._clips, "Reading videos", "clip"):
+            if clip.video is None or not clip.video.exists():
+                self._note(self.missing, clip, "no video file")
+                continue
+            try:
+                read_frames(clip.video, 1, clip.segment)
+            except UnreadableVideo as error:
+                self._note(self.unreadable, clip, error)
+
+    def _read_features(self, file: FeatureFile, frames: int) -> None:
+        places = file.locate(self._clips)
+        for clip in progress(self._clips, f"Reading {file.path.name}", "clip"):
+            if clip.id not in places:
+                self._note(self.missing, clip, f"not in {file.path}")
+                continue
+            try:
+                file.read(places[clip.id], clip.id, frames)
+            except VidcapError as error:
+                self._note(self.unreadable, clip, error)
+
+    def _compare_videos(self) -> None:
+        """Find the files that have the same content."""
+        users: dict[Path, list[Clip]] = {}
+        for clip in self._clips:
+            if clip.video and clip.video.exists() and (clip.split, clip.id) not in self._lost:
+                users.setdefault(clip.video, []).append(clip)
+
+        contents = digest_files(video for video in users if video.is_file())
+        copies: dict[str, list[Path]] = {}
+        for video in users:
+            content = contents.get(video) or digest(list(digest_files(frame_files(video)).values()))
+            copies.setdefault(content, []).append(video)
+
+        for videos in copies.values():
+            if len(videos) == 1:
+                continue
+            names = ", ".join(map(str, videos))
+            self.duplicated.append(names)
+            splits = sorted({clip.split for video in videos for clip in users[video]} - {"unlabelled"})
+            if len(splits) > 1:
+                self.overlapping.append(f"one video is in {' and '.join(splits)}, as {names}")

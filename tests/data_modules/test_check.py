@@ -1,0 +1,74 @@
+import argparse
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tests.helpers import noise_video, user_folder
+from vidcap.cli import check
+from vidcap.core.errors import VidcapError
+
+
+def run(*arguments):
+    parser = argparse.ArgumentParser()
+    check.register(parser.add_subparsers())
+    options = parser.parse_args(["check", *map(str, arguments)])
+    return options.command(options)
+
+
+@pytest.mark.parametrize("arguments", [["supervised_folder", "data.root=mine"], ["mine"], ["mine/captions.csv"]])
+def test_sound_data_is_described_and_nothing_is_extracted(arguments, capsys, own_cache):
+    root = user_folder("mine", 3).absolute()
+    (root / "captions.csv").write_text(
+        "file,author,text,subset\nclip0,me,a cat,train\nclip0,me,a pet,train\nclip1,me,a dog,val\nclip2,me,a cow,test"
+    )
+    assert run(*arguments) == 0
+    heading, *lines = capsys.readouterr().out.splitlines()
+    assert heading.endswith("columns used: file (video), text (caption), subset (split); ignored: author")
+    assert lines == [
+        "  train: 1 clip, 2 captions",
+        "  val: 1 clip, 1 caption",
+        "  test: 1 clip, 1 caption",
+        f"  example: clip0 is {root / 'clip0.mp4'}: 'a cat'",
+        "Missing: none",
+        "Unreadable: none",
+        "Duplicated: none",
+        "Overlap between splits: none",
+    ]
+    assert not (own_cache / "features").exists() and not Path("runs").exists()
+
+
+def test_each_fault_is_named(capsys):
+    root = user_folder("mine", 6, ["train"] * 4 + ["val", "test"])
+    (root / "clip0.mp4").unlink()
+    (root / "clip1.mp4").write_text("not a video")
+    shutil.copy(root / "clip2.mp4", root / "clip5.mp4")
+    with pytest.raises(VidcapError, match="a run would stop: 50% of the train clips"):
+        run("mine")
+    output = capsys.readouterr().out
+    assert "Missing: 1\n  clip0.mp4 (train)" in output and "Unreadable: 1\n  clip1.mp4 (train)" in output
+    assert "Duplicated: 1" in output and "one video is in test and train" in output
+    assert run("mine", "data.max_missing=0.5") == 0
+
+
+def test_segments_and_pools(capsys):
+    noise_video("mine/long.mp4", 0)
+    noise_video("pool/other.mp4", 1)
+    rows = "long,a,0,0.08,train\nlong,b,0.08,0.16,val\nlong,c,60,70,test"
+    Path("mine/captions.csv").write_text(f"video,caption,start,end,split\n{rows}")
+    with pytest.raises(VidcapError, match="100% of the test clips"):
+        run("mine", "data.unlabelled=[pool]")
+    output = capsys.readouterr().out
+    assert "long_60_70 (test)" in output and "long has clips in train and val and test" in output
+    assert "unlabelled: 1 clip" in output
+
+
+def test_imported_features_are_checked_in_place_of_videos(capsys):
+    Path("mine/x").mkdir(parents=True)
+    Path("mine/captions.csv").write_text("video,caption,split\na,x,train\nb,y,train\nc,z,train\nd,w,val")
+    for name, value in (("a", 1), ("b", np.nan), ("d", 2)):
+        np.save(f"mine/x/{name}.npy", np.full((3, 4), value))
+    run("mine", "data.features.appearance={type: imported, name: x, file: x}", "data.max_missing=1")
+    output = capsys.readouterr().out
+    assert "Missing: 1\n  c (train)" in output and "Unreadable: 1\n  b (train)" in output
