@@ -1,7 +1,7 @@
 """Visual Genome's images and scene graphs, matched to a detector's regions."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -13,18 +13,17 @@ from PIL import Image
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 from torchvision.ops import box_iou
-from tqdm import tqdm
 
 from vidcap.annotations.decoding import parse_json, read_text
 from vidcap.core.errors import VidcapError, require, require_at_least, require_share
 from vidcap.core.files import digest, digest_files
 from vidcap.core.paths import data_dir
+from vidcap.core.progress import progress
 from vidcap.core.scene_graphs import MAX_LABELS, MAX_RELATIONS
 from vidcap.features.detector import COLOURS, Detector
 from vidcap.features.pretrained import weights_digest
 from vidcap.features.scene_graph import DETR
 from vidcap.features.store import Store, keys_of
-from vidcap.video.views import Framing
 
 SLOTS = 24  # the most objects an image
 MIN_OVERLAP = 0.5
@@ -41,7 +40,8 @@ class Scene:
     key: int = 0
 
     def add(self, entry: dict[str, Any]) -> int:
-        (width, height), x, y = self.size, entry["x"], entry["y"]
+        width, height = self.size
+        x, y = entry["x"], entry["y"]
         box = [x / width, y / height, (x + entry["w"]) / width, (y + entry["h"]) / height]
         name = entry.get("name") or next(iter(entry["names"]), "")
         self.objects.setdefault(entry["object_id"], (name.strip().lower(), box))
@@ -83,9 +83,12 @@ class VisualGenome(pl.LightningDataModule):
         require(relations < MAX_RELATIONS, f"relations must be below {MAX_RELATIONS}")
         require_share(validation_share=validation_share)
         self.root = Path(root) if root else data_dir() / "visual_genome"
-        self.detector, self.size, self.validation_share = detector, size, validation_share
+        self.detector = detector
+        self.size = size
+        self.validation_share = validation_share
         self.limits = {"objects": objects, "attributes": attributes, "relations": relations}
-        self.batch_size, self.num_workers = batch_size, num_workers
+        self.batch_size = batch_size
+        self.num_workers = num_workers
 
     def _read(self, name: str, use: Callable[[dict[str, Any]], None]) -> None:
         """Call `use` with each image's entry."""
@@ -107,13 +110,15 @@ class VisualGenome(pl.LightningDataModule):
                 scenes[entry["image_id"]] = Scene(images[str(entry["image_id"])], (entry["width"], entry["height"]))
 
         def add_relations(entry: dict[str, Any]) -> None:
-            if scene := scenes.get(entry["image_id"]):
+            scene = scenes.get(entry["image_id"])
+            if scene:
                 for each in entry["relationships"]:
                     predicate = each["predicate"].strip().lower()
                     scene.relations.append((scene.add(each["subject"]), predicate, scene.add(each["object"])))
 
         def add_attributes(entry: dict[str, Any]) -> None:
-            if scene := scenes.get(entry["image_id"]):
+            scene = scenes.get(entry["image_id"])
+            if scene:
                 for each in entry["attributes"]:
                     scene.attributes[scene.add(each)] = [text.strip().lower() for text in each.get("attributes", [])]
 
@@ -121,7 +126,8 @@ class VisualGenome(pl.LightningDataModule):
         self._read("relationships.json", add_relations)
         self._read("attributes.json", add_attributes)
         require(len(scenes) > 1, f"{self.root}: holds {len(scenes)} of the images that image_data.json lists")
-        return sorted((scene for scene in scenes.values() if scene.objects), key=lambda s: digest(s.image.name))
+        annotated = [scene for scene in scenes.values() if scene.objects]
+        return sorted(annotated, key=lambda scene: digest(scene.image.name))
 
     def setup(self, stage: str) -> None:
         scenes = self._scenes()
@@ -134,36 +140,49 @@ class VisualGenome(pl.LightningDataModule):
         self.store = Store.in_cache(recipe)
         self.stores = {"regions": self.store}
         digests = digest_files(scene.image for scene in scenes)
-        for scene, key in zip(scenes, keys_of(digests[s.image] for s in scenes)[:, 0].tolist(), strict=True):
-            scene.key = key
+        for scene in scenes:
+            scene.key = int(keys_of([digests[scene.image]])[0, 0])
+
         assert self.trainer
-        self._detect(scenes[self.trainer.global_rank :: self.trainer.world_size], self.trainer.strategy.root_device)
+        own_share = scenes[self.trainer.global_rank :: self.trainer.world_size]
+        self._detect(own_share, self.trainer.strategy.root_device)
         self.trainer.strategy.barrier()
         self.store.refresh()
         self.region_size = (self.store.shape or (0,))[-1] - len(COLOURS) - 4
+
         held_out = max(1, round(self.validation_share * len(scenes)))
         self.validation, self.training = scenes[:held_out], scenes[held_out:]
-        seen: dict[str, Iterable[str]] = {
-            "objects": (name for scene in self.training for name, _ in scene.objects.values()),
-            "attributes": (name for scene in self.training for names in scene.attributes.values() for name in names),
-            "relations": (name for scene in self.training for _, name, _ in scene.relations),
-        }
-        self.names = {kind: [n for n, _ in Counter(seen[kind]).most_common(most)] for kind, most in self.limits.items()}
+        self.names = self._commonest_names()
+
+    def _commonest_names(self) -> dict[str, list[str]]:
+        counts: dict[str, Counter[str]] = {kind: Counter() for kind in self.limits}
+        for scene in self.training:
+            counts["objects"].update(name for name, _ in scene.objects.values())
+            counts["relations"].update(name for _, name, _ in scene.relations)
+            for names in scene.attributes.values():
+                counts["attributes"].update(names)
+
+        commonest = {}
+        for kind, limit in self.limits.items():
+            commonest[kind] = [name for name, _ in counts[kind].most_common(limit)]
+        return commonest
 
     @torch.no_grad()
     def _detect(self, scenes: list[Scene], device: torch.device) -> None:
         missing = [scene for scene in scenes if not self.store.has(np.array(scene.key))]
         if not missing:
             return
-        detector, framing = Detector(self.detector).to(device).eval(), Framing(1, self.size, keep_aspect=True)
+        detector = Detector(self.detector).to(device).eval()
+        framing = detector.framing(1, self.size)
         with self.store:
-            for scene in tqdm(missing, desc="Detecting objects", unit="image", mininterval=2):
+            for scene in progress(missing, "Detecting objects", "image"):
                 try:
                     with Image.open(scene.image) as image:
                         pixels = framing.resize(np.array(image.convert("RGB"))[None])
                 except OSError as error:
                     raise VidcapError(f"{scene.image}: not an image, or damaged; delete it to go on") from error
-                self.store.add(np.array([scene.key]), torch.cat(detector(pixels.to(device))[:3], -1), scene.image)
+                regions, colours, boxes = detector(pixels.to(device))[:3]
+                self.store.add(np.array([scene.key]), torch.cat([regions, colours, boxes], -1), scene.image)
 
     def train_dataloader(self) -> DataLoader:
         examples = _Examples(self.training, self.store, self.names)
@@ -177,8 +196,11 @@ class _Examples(Dataset):
     """Each annotated object is represented by the detector's region that overlaps it most."""
 
     def __init__(self, scenes: list[Scene], store: Store, names: dict[str, list[str]]) -> None:
-        self.scenes, self.store = scenes, store
-        self.ids = {kind: {name: index for index, name in enumerate(each)} for kind, each in names.items()}
+        self.scenes = scenes
+        self.store = store
+        self.ids: dict[str, dict[str, int]] = {}
+        for kind, each in names.items():
+            self.ids[kind] = {name: index for index, name in enumerate(each)}
 
     def __len__(self) -> int:
         return len(self.scenes)
@@ -186,21 +208,41 @@ class _Examples(Dataset):
     def __getitem__(self, index: int) -> dict[str, Tensor]:
         scene = self.scenes[index]
         regions = self.store.read(np.array([scene.key]))[0].float()
-        overlap, query = box_iou(torch.tensor([box for _, box in scene.objects.values()]), regions[:, -4:]).max(1)
-        matched = [(key, q) for key, q, o in zip(scene.objects, query, overlap, strict=True) if o >= MIN_OVERLAP][
-            :SLOTS
-        ]
-        slots = {key: slot for slot, (key, _) in enumerate(matched)}
+        matched = _match_regions(scene, regions[:, -4:])
+        slots = {key: slot for slot, key in enumerate(matched)}
+
         rows = regions.new_zeros(SLOTS, regions.shape[1])
-        objects, attributes, relations = (torch.full(shape, UNKNOWN) for shape in ((SLOTS,), (SLOTS,), (SLOTS, SLOTS)))
+        objects = torch.full((SLOTS,), UNKNOWN)
+        attributes = torch.full((SLOTS,), UNKNOWN)
+        for key, slot in slots.items():
+            rows[slot] = regions[matched[key]]
+            name, _ = scene.objects[key]
+            objects[slot] = self.ids["objects"].get(name, UNKNOWN)
+            known = [each for each in scene.attributes.get(key, []) if each in self.ids["attributes"]]
+            if known:
+                attributes[slot] = self.ids["attributes"][known[0]]
+
+        features, colours, boxes = rows.tensor_split([-len(COLOURS) - 4, -4], 1)
+        labels = {"object": objects, "attribute": attributes, "relation": self._relations(scene, slots)}
+        return {"regions": features, "colours": colours, "boxes": boxes, **labels}
+
+    def _relations(self, scene: Scene, slots: dict[int, int]) -> Tensor:
+        """(SLOTS, SLOTS): 0 for no relation, and the learnt ones from 1."""
+        ids = self.ids["relations"]
+        relations = torch.full((SLOTS, SLOTS), UNKNOWN)
         relations[: len(slots), : len(slots)] = 0
-        for slot, (key, best) in enumerate(matched):
-            rows[slot], objects[slot] = regions[best], self.ids["objects"].get(scene.objects[key][0], UNKNOWN)
-            known = (self.ids["attributes"][a] for a in scene.attributes.get(key, []) if a in self.ids["attributes"])
-            attributes[slot] = next(known, UNKNOWN)
         for subject, name, other in scene.relations:
             if subject in slots and other in slots:
-                relations[slots[subject], slots[other]] = self.ids["relations"].get(name, UNKNOWN - 1) + 1
-        features, colours, boxes = rows.tensor_split([-len(COLOURS) - 4, -4], 1)
-        labels = {"object": objects, "attribute": attributes, "relation": relations.fill_diagonal_(UNKNOWN)}
-        return {"regions": features, "colours": colours, "boxes": boxes, **labels}
+                relations[slots[subject], slots[other]] = ids[name] + 1 if name in ids else UNKNOWN
+        return relations.fill_diagonal_(UNKNOWN)
+
+
+def _match_regions(scene: Scene, region_boxes: Tensor) -> dict[int, int]:
+    """By an object's id, the region that overlaps it most, if that is enough. At most `SLOTS` of them."""
+    boxes = torch.tensor([box for _, box in scene.objects.values()])
+    overlaps, regions = box_iou(boxes, region_boxes).max(1)
+    matched: dict[int, int] = {}
+    for key, overlap, region in zip(scene.objects, overlaps.tolist(), regions.tolist(), strict=True):
+        if overlap >= MIN_OVERLAP and len(matched) < SLOTS:
+            matched[key] = region
+    return matched

@@ -3,7 +3,6 @@
 import os
 from pathlib import Path
 
-import h5py
 import numpy as np
 import pytest
 import torch
@@ -19,6 +18,7 @@ TABLE = np.stack(list(ARRAYS.values()))
 
 
 def hdf5(datasets, name="f.h5"):
+    h5py = pytest.importorskip("h5py")
     with h5py.File(name, "w") as file:
         for key, values in datasets.items():
             file[key] = values

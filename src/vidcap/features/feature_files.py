@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import h5py
 import numpy as np
 import safetensors
 import safetensors.torch
@@ -16,6 +15,17 @@ from vidcap.core.errors import VidcapError, require, some
 
 # In a folder that has several kinds of file for a clip, the first kind here is read.
 FEATURE_SUFFIXES = (".npy", ".npz", ".pt", ".pth", ".safetensors", ".h5", ".hdf5")
+
+_LOAD_ERRORS = (
+    ValueError,
+    OSError,
+    EOFError,
+    RuntimeError,
+    LookupError,
+    pickle.UnpicklingError,
+    zipfile.BadZipFile,
+    safetensors.SafetensorError,
+)
 
 
 def open_arrays(path: Path) -> Any:
@@ -28,11 +38,16 @@ def open_arrays(path: Path) -> Any:
             return torch.load(path, map_location="cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
         if suffix == ".safetensors":
             return safetensors.torch.load_file(path)
-    except (
-        *(ValueError, OSError, EOFError, RuntimeError, LookupError),
-        *(pickle.UnpicklingError, zipfile.BadZipFile, safetensors.SafetensorError),
-    ) as error:
+    except _LOAD_ERRORS as error:
         raise VidcapError(f"{path}: not a plain numeric {suffix} array (pickled objects are refused)") from error
+    return _open_hdf5(path)
+
+
+def _open_hdf5(path: Path) -> Any:
+    try:
+        import h5py  # which is not installed where it has no wheel
+    except ImportError as error:
+        raise VidcapError(f"{path}: reading HDF5 needs h5py; install it with pip or conda") from error
     try:
         return h5py.File(path, "r", locking=False)
     except OSError as error:
@@ -42,7 +57,7 @@ def open_arrays(path: Path) -> Any:
 def names_in(arrays: Mapping[Any, Any]) -> list[Any]:
     """The names of a file's members. HDF5's are paths, at any depth."""
     names = list(arrays)
-    if isinstance(arrays, h5py.Group):
+    if hasattr(arrays, "visit"):
         arrays.visit(names.append)  # which leaves out links
     return list(dict.fromkeys(names))
 
@@ -76,4 +91,4 @@ def chosen_array(stored: Any, key: str | None, origin: str) -> Any:
 def holds_numbers(stored: Any) -> bool:
     if isinstance(stored, torch.Tensor):
         return stored.ndim > 0
-    return isinstance(stored, np.ndarray | h5py.Dataset) and stored.ndim > 0 and stored.dtype.kind in "fiu"
+    return getattr(stored, "ndim", 0) > 0 and stored.dtype.kind in "fiu"
