@@ -7,25 +7,58 @@ from vidcap.metrics import METRICS
 from vidcap.runs.folder import RunFolder
 
 
-def print_scores(rows: Mapping[str, Mapping[str, Any]]) -> None:
+def print_scores(rows: Mapping[str, Mapping[str, Any]], borrowed_weights: bool = False) -> None:
+    """`borrowed_weights` says that they come from another run, which may have been trained on these clips."""
     width = max(map(len, rows))
     print(" " * width + "".join(f"{name:>9}" for name in METRICS) + "  clips")
     for label, scores in rows.items():
         cells = "".join(f"{scores[name]:9.2f}" if name in scores else f"{'-':>9}" for name in METRICS)
-        print(f"{label:<{width}}{cells}  {scores['clips']} of {scores['listed_clips']}")
+        coverage = f"{scores['clips']} of {scores['listed_clips']}"
+        print(f"{label:<{width}}{cells}  {coverage}{_overlap(scores, borrowed_weights)}")
+
+
+def _overlap(scores: Mapping[str, Any], borrowed_weights: bool) -> str:
+    seen = scores.get("seen_in_training", 0)
+    if seen is None and borrowed_weights:
+        return "  (not known whether the model was trained on these clips)"
+    return f"  (inflated: the model was trained on {seen} of these clips)" if seen else ""
 
 
 def print_run(folder: RunFolder) -> None:
-    results, rows = folder.results, {}
-    for split in (split for split in ("val", "test") if split in results):
-        several = len(results["systems"]) > 1
-        rows[f"{split} ({results['chosen']})" if several else split] = results[split]
-        others = {name: each for name, each in results["systems"].items() if name != results["chosen"]}
-        rows |= {f"  {split} {name}": each[split] for name, each in others.items() if split in each}
+    results = folder.results
+    rows = _rows(results)
     if rows:
-        print_scores(rows)
-    if figures := results.get("figures"):
-        print(", ".join(f"{name} {value:.3f}" for name, value in figures.items()))
-    if rows and not folder.has_test_clips:
+        borrowed_weights = folder.is_retest or "model.init_from" in folder.record["settings"]
+        print_scores(rows, borrowed_weights)
+    if results.get("figures"):
+        print(", ".join(f"{name} {value:.3f}" for name, value in results["figures"].items()))
+    if rows and folder.fitted and not folder.has_test_clips:
         print("There are no test clips. The validation scores chose the checkpoint, so they flatter it.")
     print(f"Run folder: {folder.path}")
+
+    seconds = folder.record.get("seconds")
+    if seconds:
+        stages = ", ".join(f"{stage} {_duration(each)}" for stage, each in seconds.items())
+        print(f"Time: {_duration(sum(seconds.values()))} ({stages})")
+
+
+def _rows(results: Mapping[str, Any]) -> dict[str, Mapping[str, Any]]:
+    """For each split, the scores that are the run's, and under them those of any other decoder or ensemble."""
+    rows = {}
+    for split in ("val", "test"):
+        if split not in results:
+            continue
+        chosen, systems = results["chosen"], results["systems"]
+        rows[f"{split} ({chosen})" if len(systems) > 1 else split] = results[split]
+        for name, scores in systems.items():
+            if name != chosen and split in scores:
+                rows[f"  {split} {name}"] = scores[split]
+    return rows
+
+
+def _duration(seconds: float) -> str:
+    if seconds < 100:
+        return f"{seconds:.0f} s"
+    if seconds < 100 * 60:
+        return f"{seconds / 60:.1f} min"
+    return f"{seconds / 3600:.1f} h"

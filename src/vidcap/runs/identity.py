@@ -1,23 +1,23 @@
-"""Checking a config against its classes, and reducing it to what decides the results."""
+"""Reducing an experiment to what decides its results, and finding the folder of its run."""
 
-import hashlib
-import inspect
+import os
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import pytorch_lightning as pl
 
-import vidcap
-from vidcap.core.errors import VidcapError, require, unknown
+from vidcap.core.checkpoint_files import LAST
+from vidcap.core.errors import VidcapError
 from vidcap.core.files import digest
-from vidcap.core.parts import check_options, import_class, options_of
-from vidcap.core.paths import runs_dir
-from vidcap.data_modules import CaptionDataModule, VisualGenome
-from vidcap.methods import CaptionModule, SceneGraphClassifiers
-from vidcap.runs.config import CLASS_SECTIONS, Config, Experiment
+from vidcap.core.parts import options_of
+from vidcap.core.paths import data_dir, runs_dir
+from vidcap.runs.classes import class_of, completed
+from vidcap.runs.config import CLASS_SECTIONS, OPTIMIZER_SECTIONS, Experiment
 from vidcap.runs.folder import RunFolder
+from vidcap.runs.inputs import check_inputs
+from vidcap.runs.settings import LENGTH_KEYS, differences, is_shorter, length_of, paths_of, places_of
 
-WANDB_KEYS = ("project", "entity", "group", "job_type", "tags", "mode")
 _WITHOUT_EFFECT = {
     "model": (),
     "data": ("num_workers", "eval_batch_size", "lighter", "url", "md5"),
@@ -32,74 +32,99 @@ _WITHOUT_EFFECT = {
 }
 
 
-def base_classes(experiment: Experiment) -> tuple[type[pl.LightningModule], type[pl.LightningDataModule]]:
-    """Of the model and the data. All experiments but that of the scene-graph classifiers make captions."""
-    path = experiment.config.get("model", {}).get("class_path")
-    if isinstance(path, str) and issubclass(import_class(path), SceneGraphClassifiers):
-        return SceneGraphClassifiers, VisualGenome
-    return CaptionModule, CaptionDataModule
-
-
-def class_of(experiment: Experiment, section: str) -> type:
-    path = experiment.config.get(section, {}).get("class_path")
-    require(isinstance(path, str), f"{section}.class_path is not set; extend an experiment, or name a class")
-    cls, base = import_class(path), base_classes(experiment)[CLASS_SECTIONS.index(section)]
-    require(issubclass(cls, base), f"{section}.class_path {path} must derive from {base.__name__}")
-    return cls
-
-
-def completed(experiment: Experiment) -> Config:
-    """The config with every option of the model and the data written out. Refuses unknown keys and wrong types."""
-    config = dict(experiment.config)
-    try:
-        for section in CLASS_SECTIONS:
-            cls = class_of(experiment, section)
-            config[section] = config[section] | {"init_args": check_options(cls, config[section]["init_args"], section)}
-        for section, known in (("trainer", options_of(pl.Trainer)), ("wandb", WANDB_KEYS)):
-            for key in config.get(section, {}):
-                if key not in known:
-                    raise unknown(f"key of {section}", key, known)
-    except VidcapError as error:
-        raise VidcapError(f"{experiment.origin}: {error}") from None
-    return config
-
-
 def essentials(experiment: Experiment) -> dict[str, Any]:
     """The settings that can change results and are not at their defaults, so new options keep old hashes."""
     config = completed(experiment)
     kept: dict[str, Any] = {}
-    for section, neutral in _WITHOUT_EFFECT.items():
-        cls: type = pl.Trainer
-        values = config.get(section, {})
+    for section, without_effect in _WITHOUT_EFFECT.items():
         if section in CLASS_SECTIONS:
-            cls, values = class_of(experiment, section), values["init_args"]
             kept[section] = config[section]["class_path"]
-        options = options_of(cls)
-        kept |= {f"{section}.{k}": v for k, v in values.items() if k not in neutral and v != options[k].default}
+            options, values = options_of(class_of(experiment, section)), config[section]["init_args"]
+        else:
+            options, values = options_of(pl.Trainer), config.get(section, {})
+        for key, value in values.items():
+            if key not in without_effect and value != options[key].default:
+                kept[f"{section}.{key}"] = value
+
+    for section in OPTIMIZER_SECTIONS:
+        if config.get(section):
+            kept[section] = config[section]["class_path"]
+            kept |= {f"{section}.{key}": value for key, value in config[section]["init_args"].items()}
     return kept
 
 
-def code_digest(model: pl.LightningModule, data: pl.LightningDataModule) -> str:
-    """A hash of the source of the run's classes, with the networks and losses that they use."""
-    package = Path(vidcap.__file__).parent
-    files = {path for folder in ("models", "losses") for path in (package / folder).glob("*.py")}
-    specs = []
-    if isinstance(model, CaptionModule):
-        specs = [*model.architecture["encoders"], *model.architecture["decoders"], *filter(None, [model.masking])]
-    parts = [import_class(spec["type"]) for spec in specs if "." in spec["type"]]
-    for cls in (type(model), type(data), *parts):
-        ours = [
-            c
-            for c in cls.__mro__
-            if not c.__module__.startswith(("torch", "lightning", "pytorch_l", "builtins", "__main__"))
-        ]
-        files |= {Path(inspect.getfile(c)) for c in ours}
-    return hashlib.sha256(b"".join(sorted(path.read_bytes() for path in files))).hexdigest()[:16]
-
-
 def run_folder(experiment: Experiment, extra: dict[str, Any] | None = None) -> tuple[RunFolder, dict[str, Any]]:
-    """Where an experiment's run lives, and the settings that identify it."""
-    settings = essentials(experiment) | (extra or {})
-    default = runs_dir() / experiment.name / f"seed{experiment.seed}-{digest(settings)[:8]}"
-    path = Path(experiment.config.get("run_dir") or default).expanduser().absolute()
-    return RunFolder(path), settings | {"seed": experiment.seed}
+    """Where an experiment's run lives, and the settings that identify it.
+
+    The folder is named by a hash of the settings as they are written. Where there is no such folder yet, the run may
+    have been started with its paths written another way, or with its data somewhere else.
+    """
+    hashed = essentials(experiment) | (extra or {})
+    settings = hashed | {"seed": experiment.seed}
+    given = experiment.config.get("run_dir")
+    path = Path(given or runs_dir() / experiment.name / f"seed{experiment.seed}-{digest(hashed)[:8]}")
+    folder = _as_sought(path.expanduser().absolute(), experiment, settings)
+    if given or folder.exists:
+        return folder, settings
+
+    for other, recorded in _other_runs(experiment):
+        if not differences(recorded, settings) and has_same_inputs(other, experiment, settings):
+            return _as_sought(other.path, experiment, settings), settings
+    return folder, settings
+
+
+def has_same_inputs(run: RunFolder, experiment: Experiment, settings: dict[str, Any]) -> bool:
+    """Whether the experiment's paths lead where the run's did, or to what has been moved away from there."""
+    moves = _moves(run, experiment, settings)
+    if not moves:
+        return True
+    if "train clips" not in run.record.get("inputs", {}):
+        return False
+    if any(os.path.exists(old) or not os.path.exists(new) for old, new in moves):
+        return False
+    try:
+        check_inputs(_as_sought(run.path, experiment, settings), experiment)
+    except VidcapError:
+        return False
+    return True
+
+
+def shorter_run(experiment: Experiment, settings: dict[str, Any]) -> RunFolder | None:
+    """The longest run of the same experiment that was set to stop earlier, and can be gone on from."""
+    found = []
+    for other, recorded in _other_runs(experiment):
+        if is_shorter(recorded, settings) and (other.path / LAST).exists() and not _moves(other, experiment, settings):
+            found.append(([length_of(recorded, key) for key in LENGTH_KEYS], other.path))
+    return RunFolder(max(found)[1]) if found else None
+
+
+def recorded_places(run: RunFolder, experiment: Experiment) -> dict[str, str]:
+    """Where a run last found its inputs. Release 0.1.0 noted only the working directory, as the first import path."""
+    record = run.record
+    directory = Path(next(iter(record.get("import_path", [])), Path.cwd()))
+    return record.get("places") or places_of(record["settings"], directory, _default_root(experiment))
+
+
+def _moves(run: RunFolder, experiment: Experiment, settings: dict[str, Any]) -> list[tuple[str, str]]:
+    """The old and the new place of each input that is now somewhere else."""
+    before = recorded_places(run, experiment)
+    now = places_of(settings, Path.cwd(), _default_root(experiment))
+    return [(before.get(key, ""), place) for key, place in now.items() if before.get(key) != place]
+
+
+def _as_sought(path: Path, experiment: Experiment, settings: dict[str, Any]) -> RunFolder:
+    return RunFolder(path, paths_of(settings), places_of(settings, Path.cwd(), _default_root(experiment)))
+
+
+def _default_root(experiment: Experiment) -> Path:
+    return data_dir() / getattr(class_of(experiment, "data"), "folder_name", "")
+
+
+def _other_runs(experiment: Experiment) -> Iterator[tuple[RunFolder, dict[str, Any]]]:
+    """The runs under the experiment's name and seed, each with its settings."""
+    for path in sorted((runs_dir() / experiment.name).glob(f"seed{experiment.seed}-*/")):
+        run = RunFolder(path)
+        try:
+            yield run, run.record["settings"]
+        except VidcapError:
+            continue  # damaged, or not a run

@@ -1,66 +1,83 @@
-"""The work behind `vidcap run`, `extract` and LightningCLI's subcommands."""
+"""The work behind `vidcap run`, `extract` and LightningCLI's subcommands, each as the list of its steps.
+
+Those with a run return its folder on the main process, and None on the others.
+"""
 
 import logging
-from collections.abc import Sequence
 
 import pytorch_lightning as pl
+import torch
 from torch.utils.data import DataLoader
 
+from vidcap.annotations.predictions import write_captions
 from vidcap.core.checkpoint_files import BEST, read_checkpoint
+from vidcap.core.devices import announce
 from vidcap.core.errors import require
 from vidcap.core.files import write_json
-from vidcap.methods import SceneGraphClassifiers
 from vidcap.metrics.java import check_java
+from vidcap.runs.advice import check_monitors
+from vidcap.runs.classes import completed
 from vidcap.runs.config import Experiment
 from vidcap.runs.folder import FORMAT, RunFolder
 from vidcap.runs.lightning_cli import ExperimentCLI
-from vidcap.runs.recording import Recording
 from vidcap.runs.session import Session
+from vidcap.runs.staleness import check_finished
 
 log = logging.getLogger(__name__)
 
 
-def run(
-    experiment: Experiment,
-    fresh: bool = False,
-    test: bool = True,
-    subcommand: str | None = None,
-    arguments: Sequence[str] = (),
-) -> RunFolder | None:
-    """Fit, then validate and test the best checkpoint, skipping what is done; or do one `subcommand`.
+def run(experiment: Experiment, fresh: bool = False, score: bool = True, test: bool = True) -> RunFolder | None:
+    """Fit, then validate and test the best checkpoint, skipping what is done. Without `score`, only fit."""
+    session = Session(experiment, training=True, fresh=fresh)
+    if not session.makes_captions:
+        return _fit_classifiers(session)
 
-    Returns the run's folder on the main process, and None on the others.
-    """
-    cli = ExperimentCLI(experiment, subcommand, arguments)
-    session, max_epochs = Session(cli), cli.build_trainer(logger=False).max_epochs
-    folder, training = session.folder, subcommand in (None, "fit")
-    if isinstance(cli.model, SceneGraphClassifiers):
-        require(training, f"{experiment.origin} makes no captions; use `vidcap run` or `vidcap fit`")
-        _fit_classifiers(session, fresh)
-        return folder if session.main_process else None
-
-    if training:
-        cli.model.check_plan(cli.datamodule.outline(), max_epochs)
+    session.model.check_plan(session.data.outline(), session.trainer.max_epochs)
     check_java()
-    recording = Recording(folder, cli.model, cli.datamodule)
-    with session.held(fresh and training, "CIDEr", [recording]):
-        _download(cli, session.main_process)
-        if subcommand == "fit":
+    with session.held():
+        _download(session.cli, session.main_process)
+        if session.finished(test) or (session.fitted and not score):
+            _review(session)
+            return _folder(session)
+
+        with session.working():
+            check_monitors(session.trainer.callbacks)
             session.fit()
-        elif subcommand == "predict":
-            log.info("Captions: %s", session.predict())
-        elif subcommand:
-            session.evaluate(subcommand)
-        elif not folder.finished(test):
-            session.fit()
-            session.evaluate("validate")
-            if test and folder.has_test_clips:
+            if score:
+                session.evaluate("validate")
+            if score and test and session.folder.has_test_clips:
                 session.evaluate("test")
-        elif session.main_process:
-            cli.datamodule.setup("fit")
-            recording.check_inputs(processes=None)
-            log.info("This run is finished; pass --fresh to do it again")
-    return folder if session.main_process else None
+    return _folder(session)
+
+
+def evaluate(experiment: Experiment, stage: str) -> RunFolder | None:
+    """`validate`, `test` or `predict`, with the run's best checkpoint or the one that `ckpt_path` names."""
+    session = Session(experiment, training=False)
+    require(session.makes_captions, f"{experiment.origin} makes no captions; use `vidcap run` or `vidcap fit`")
+    check_java()
+    with session.held():
+        _download(session.cli, session.main_process)
+        with session.working():
+            outputs = session.evaluate(stage)
+            if stage == "predict":
+                _write_predictions(session, outputs)
+    return _folder(session)
+
+
+def extract(experiment: Experiment) -> None:
+    completed(experiment)
+    cli = ExperimentCLI(experiment)
+    trainer = cli.build_bare_trainer()
+    _download(cli, trainer.is_global_zero)
+    announce("Extracting features", trainer.strategy.root_device)
+    trainer.predict(_Extraction(cli.datamodule), return_predictions=False)
+    if trainer.is_global_zero:
+        for name, store in cli.datamodule.stores.items():
+            print(f"{name}: {store.folder}")
+
+
+def _folder(session: Session) -> RunFolder | None:
+    return session.folder if session.main_process else None
 
 
 def _download(cli: ExperimentCLI, main_process: bool) -> None:
@@ -70,12 +87,43 @@ def _download(cli: ExperimentCLI, main_process: bool) -> None:
         cli.datamodule.prepare_data()
 
 
-def _fit_classifiers(session: Session, fresh: bool) -> None:
-    with session.held(fresh, "accuracy"):
-        session.fit()
+def _review(session: Session) -> None:
+    if session.main_process:
+        for warning in check_finished(session.experiment, session.folder):
+            log.warning("%s", warning)
+        log.info("This run is finished; pass --fresh to do it again")
+
+
+def _write_predictions(session: Session, batches: list[dict[str, str]]) -> None:
+    shares = [batches] * session.trainer.world_size
+    if session.trainer.world_size > 1:
+        torch.distributed.all_gather_object(shares, batches)
+    if not session.main_process:
+        return
+    captions: dict[str, str] = {}
+    for share in shares:
+        for batch in share:
+            captions |= batch
+    path = session.folder.split_file("test", "predictions")
+    write_captions(path, dict(sorted(captions.items())))
+    log.info("Captions: %s", path)
+
+
+def _fit_classifiers(session: Session) -> RunFolder | None:
+    folder = session.folder
+    with session.held():
         if session.main_process:
-            figures = read_checkpoint(session.folder.path / BEST)["vidcap"]["figures"]
-            write_json(session.folder.path / "results.json", {"format": FORMAT, "figures": figures})
+            folder.check_inputs({"data.root": folder.places["data.root"]})  # its images have no fingerprint
+        if session.fitted and folder.results:
+            _review(session)
+            return _folder(session)
+
+        with session.working():
+            session.fit()
+            if session.main_process:
+                figures = read_checkpoint(folder.path / BEST)["vidcap"]["figures"]
+                write_json(folder.path / "results.json", {"format": FORMAT, "figures": figures})
+    return _folder(session)
 
 
 class _Extraction(pl.LightningModule):
@@ -94,12 +142,3 @@ class _Extraction(pl.LightningModule):
 
     def predict_dataloader(self) -> DataLoader:
         return DataLoader(range(self.trainer.world_size))  # type: ignore[arg-type]
-
-
-def extract(experiment: Experiment) -> None:
-    cli = ExperimentCLI(experiment)
-    trainer = cli.build_trainer(logger=False, enable_progress_bar=False, enable_checkpointing=False)
-    _download(cli, trainer.is_global_zero)
-    trainer.predict(_Extraction(cli.datamodule), return_predictions=False)
-    for name, store in cli.datamodule.stores.items() if trainer.is_global_zero else ():
-        print(f"{name}: {store.folder}")

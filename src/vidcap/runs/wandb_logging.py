@@ -1,0 +1,129 @@
+"""A run's W&B logger. Settings and login are wandb's to resolve; where it cannot go online, the run logs offline."""
+
+import itertools
+import logging
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+from vidcap.core.errors import VidcapError, require, unknown
+from vidcap.runs.folder import RunFolder
+from vidcap.runs.metrics_log import read_log
+
+if TYPE_CHECKING:
+    import wandb
+    from pytorch_lightning.loggers import WandbLogger
+
+KEYS = ("project", "entity", "group", "job_type", "tags", "mode", "log_model")
+MODES = ("online", "offline", "disabled")
+FINISH_SECONDS = 600  # wandb's default is to wait for ever for a connection that has gone
+_STEP = "trainer/global_step"  # as Lightning's logger names it
+
+log = logging.getLogger(__name__)
+
+
+def check_wandb_keys(options: Mapping[str, Any]) -> None:
+    for key in options:
+        if key not in KEYS:
+            raise unknown("key of wandb", key, KEYS)
+    if options.get("mode") not in (None, *MODES):
+        raise unknown("wandb.mode", options["mode"], MODES)
+    log_model = options.get("log_model", False)
+    require(isinstance(log_model, bool), f"wandb.log_model is {log_model!r}, not true or false")
+
+
+def wandb_mode(options: Mapping[str, Any]) -> str:
+    """The mode that is asked for, but offline if the server does not confirm a login. It never prompts."""
+    if (options.get("mode") or os.environ.get("WANDB_MODE")) == "disabled":
+        return "disabled"  # without the time that importing wandb takes
+    import wandb
+
+    os.environ.setdefault("WANDB_ERROR_REPORTING", "false")  # its service starts before we know if we are offline
+    try:
+        mode = wandb.setup(wandb.Settings(mode=options["mode"]) if options.get("mode") else None).settings.mode
+    except (ValueError, wandb.Error) as error:
+        raise VidcapError(f"W&B's settings: {' '.join(str(error).split())[:300]}") from error
+    if mode == "disabled":
+        return mode
+    if mode in ("offline", "dryrun"):
+        return "offline"
+
+    try:
+        return "online" if wandb.login(prompt=False, verify=True) else "offline"
+    except wandb.Error as error:
+        _warn_offline(error)
+        return "offline"
+
+
+@contextmanager
+def wandb_logger(folder: RunFolder, config: dict[str, Any]) -> Iterator["WandbLogger | None"]:
+    """For the main process. Every start of a run logs under the same id."""
+    os.environ["WANDB_DATA_DIR"] = str(folder.path / "wandb" / "data")  # or tables would land outside the run
+    options = config.get("wandb", {})
+    if (options.get("mode") or os.environ.get("WANDB_MODE")) == "disabled":
+        yield None
+        return
+    import wandb
+    from pytorch_lightning.loggers import WandbLogger
+
+    exit_code = 1
+    try:
+        mode = wandb_mode(options)
+        if mode == "disabled":
+            yield None
+            return
+        run = _start(folder, config, mode)
+        try:
+            _catch_up(run, folder)
+            yield WandbLogger(experiment=run, save_dir=folder.path)
+            exit_code = 0
+        finally:
+            run.finish(exit_code=exit_code)
+            steps = [step for step, _, _ in read_log(folder.path / "metrics.csv")]
+            folder.note(wandb_step=max(steps, default=-1))
+    finally:
+        wandb.teardown(exit_code)
+
+
+def _start(folder: RunFolder, config: dict[str, Any], mode: str) -> "wandb.Run":
+    import wandb
+
+    theirs = wandb.setup().settings
+    given = {key: value for key, value in config.get("wandb", {}).items() if key not in ("mode", "log_model")}
+    options = {
+        "project": theirs.project or "vidcap",
+        "group": config["name"],
+        **given,
+        "name": f"{config['name']}-seed{config['seed_everything']}",
+        "id": theirs.run_id or folder.record["wandb_id"],
+        "dir": folder.path,
+        "config": config,
+        "resume": "allow",  # offline too: `wandb sync` then adds each start's folder to the one before
+    }
+    run = None
+    if mode == "online":
+        try:
+            run = wandb.init(**options, settings={"finish_timeout": theirs.finish_timeout or FINISH_SECONDS})
+        except wandb.Error as error:
+            _warn_offline(error)
+    try:
+        run = run or wandb.init(**options, mode="offline", settings={"silent": True})
+    except (ValueError, wandb.Error) as error:
+        raise VidcapError(f"W&B: {' '.join(str(error).split())[:300]}") from error
+    run.define_metric(_STEP)
+    run.define_metric("*", step_metric=_STEP, step_sync=True)
+    return run
+
+
+def _catch_up(run: "wandb.Run", folder: RunFolder) -> None:
+    """Log again what came after W&B last closed its files, since a killed process loses the end of them."""
+    logged_until = folder.record.get("wandb_step", -1)
+    rows = [row for row in read_log(folder.path / "metrics.csv") if row[0] > logged_until]
+    for step, rows_of_step in itertools.groupby(rows, key=lambda row: row[0]):
+        run.log({key: value for _, key, value in rows_of_step} | {_STEP: step})
+
+
+def _warn_offline(error: Exception) -> None:
+    cause = " ".join(str(error).split())[:200].rstrip(".")
+    log.warning("W&B cannot be used online (%s), so this start logs offline; upload it later with `wandb sync`", cause)
