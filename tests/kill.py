@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tests.helpers import load, same_weights
+from tests.runs.conftest import scores
 
 
 class Report(NamedTuple):
@@ -80,10 +81,9 @@ def survives_kills(arguments, root, kills, seed):
         assert process.exitcode in (0, -signal.SIGKILL), (parts / "log").read_text()[-2000:]
         phases[_phase(parts) if process.exitcode else "already finished"] += 1
     finish(parts)
-    same = [
-        load(whole / "run" / name) == load(parts / "run" / name) for name in ("val_predictions.json", "results.json")
-    ]
-    return Report(all(same) and same_weights(whole / "run", parts / "run"), phases)
+    first, second = whole / "run", parts / "run"
+    same_captions = load(first / "val_predictions.json") == load(second / "val_predictions.json")
+    return Report(same_captions and scores(first) == scores(second) and same_weights(first, second), phases)
 
 
 if __name__ == "__main__":

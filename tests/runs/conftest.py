@@ -1,7 +1,11 @@
+import os
 from pathlib import Path
 
 import numpy as np
 import pytest
+
+from tests.helpers import load
+from vidcap.methods import CaptionModule
 
 EXPERIMENT = """
 model:
@@ -42,3 +46,20 @@ def tiny(isolated):
 def only_run():
     (run,) = Path("runs/tiny").iterdir()
     return run
+
+
+def scores(run):
+    """The results, without the time that they took."""
+    return {key: value for key, value in load(Path(run, "results.json")).items() if key != "seconds"}
+
+
+def signal_at(monkeypatch, signals):
+    """Send this process each signal as its step, counted from 1, begins."""
+    start = CaptionModule.on_train_batch_start
+
+    def send(self, batch, batch_idx):
+        if self.batches_done + 1 in signals:
+            os.kill(os.getpid(), signals[self.batches_done + 1])
+        start(self, batch, batch_idx)
+
+    monkeypatch.setattr(CaptionModule, "on_train_batch_start", send)

@@ -33,6 +33,7 @@ METHODS = {
 }
 
 
+@pytest.mark.slow
 def test_two_processes_have_the_gradients_and_scores_of_one(vidcap):
     arguments = [
         "run",
@@ -61,6 +62,7 @@ def test_two_processes_have_the_gradients_and_scores_of_one(vidcap):
     assert load("two/results.json")["figures"] == pytest.approx(load("one/results.json")["figures"], rel=1e-3)
 
 
+@pytest.mark.slow
 def test_every_method_trains_on_two_processes_without_unused_parameters(vidcap):
     tiny_image_text_model("siglip")
     vidcap("extract", *METHODS["APML"])
@@ -88,6 +90,7 @@ def test_bf16_trains_every_weight(method, vidcap):
     assert all(value.dtype == torch.float32 for value in weights("run").values())
 
 
+@pytest.mark.slow
 def test_extraction_is_shared_out_and_two_runs_may_fill_one_cache(vidcap, own_cache, monkeypatch):
     arguments = ["supervised_demo", *TINY, "model.random_view=true"]
     in_subprocess("extract", *arguments, *TWO)

@@ -1,57 +1,98 @@
+"""Signals, and what the same command does afterwards."""
+
 import os
 import signal
 from pathlib import Path
 
 import pytest
 
-from tests.helpers import TINY, TINY_SEMI, load, same_weights
+from tests.helpers import TINY, same_weights
 from tests.kill import survives_kills
+from tests.runs.conftest import scores, signal_at, write_clips
 from vidcap.methods import CaptionModule
-from vidcap.runs.loggers import read_log
+from vidcap.runs.metrics_log import read_log
 
-SEMI = ("SCSSL", "PseudoLabel", "PiModel", "MeanTeacher", "UDA", "LabelledOnly")
+pytestmark = pytest.mark.usefixtures("tiny")
+SEMI = "data.labelled_clips=5 model.warmup_epochs=1 model.augmentation=random_drop"
+PLATEAU = "lr_scheduler=ReduceLROnPlateau lr_scheduler.monitor=val/CIDEr lr_scheduler.patience=0"
 RUNS = {
-    "Supervised": [
-        "supervised_demo",
-        *TINY,
-        "model.random_view=true",
-        "model.average_decay=0.9",
-        "model.schedule=cosine",
-    ],
-    "APML": ["apml_demo", *TINY, "model.views_per_step=1", "data.num_workers=1", "trainer.accumulate_grad_batches=2"],
-    **{name: ["sc_ssl_demo", *TINY_SEMI, f"model.class_path=vidcap.methods.{name}"] for name in SEMI},
+    "Supervised": "model.average_decay=0.9 model.schedule=cosine",
+    "APML": "model=APML model.masking=null data.num_workers=1 trainer.accumulate_grad_batches=2",
+    **{name: f"model={name} {SEMI}" for name in ("SCSSL", "PseudoLabel", "PiModel", "MeanTeacher", "UDA")},
+    "LabelledOnly": "model=LabelledOnly data.labelled_clips=5 model.warmup_epochs=1",
+    "scheduler": "optimizer=SGD optimizer.momentum=0.9 lr_scheduler=ExponentialLR lr_scheduler.gamma=0.5",
+    "plateau": f"{PLATEAU} lr_scheduler.threshold=1e9 lr_scheduler.threshold_mode=abs",
+    "validation in the epoch": "trainer.val_check_interval=2",
+    "validation across epochs": "trainer.val_check_interval=4 trainer.check_val_every_n_epoch=null",
+    "rare validation": "trainer.check_val_every_n_epoch=2",
+    "max_steps": "trainer.max_steps=16",
 }
 
 
-@pytest.mark.parametrize("method", RUNS)
-def test_a_signal_saves_and_the_resumed_run_equals_an_uninterrupted_one(method, vidcap, monkeypatch):
-    arguments = [
-        "run",
-        *RUNS[method],
-        "data.steps_per_epoch=6",
-        "trainer.max_epochs=3",
-        "trainer.log_every_n_steps=1",
-        "--no-test",
-    ]
+@pytest.mark.parametrize("name", RUNS)
+def test_a_signal_saves_and_the_resumed_run_equals_an_uninterrupted_one(name, vidcap, monkeypatch):
+    arguments = ["run", "tiny.yaml", *RUNS[name].split(), "data.steps_per_epoch=6", "trainer.max_epochs=3"]
     vidcap(*arguments, "run_dir=whole")
-    signals = {2: signal.SIGTERM, 6: signal.SIGINT, 8: signal.SIGTERM}  # 6 is the end of an epoch
 
-    def send(self, *_):
-        if self.batches_done + 1 in signals:
-            os.kill(os.getpid(), signals[self.batches_done + 1])
-        start(self, *_)
-
-    start, handlers = CaptionModule.on_train_batch_start, {s: signal.getsignal(s) for s in signals.values()}
-    monkeypatch.setattr(CaptionModule, "on_train_batch_start", send)
+    signals = {2: signal.SIGTERM, 6: signal.SIGINT, 8: signal.SIGUSR2}  # 6 is the end of an epoch
+    handlers = {number: signal.getsignal(number) for number in signals.values()}
+    signal_at(monkeypatch, signals)
     for number in signals.values():
         with pytest.raises(SystemExit) as stopped:
             vidcap(*arguments, "run_dir=parts")
         assert stopped.value.code == 128 + number
     vidcap(*arguments, "run_dir=parts")
-    assert handlers == {s: signal.getsignal(s) for s in handlers}
-    assert same_weights("whole", "parts") and load("whole/results.json") == load("parts/results.json")
+    assert "Epoch 1" not in vidcap.err
+    assert handlers == {number: signal.getsignal(number) for number in handlers}
+    assert same_weights("whole", "parts") and scores("whole") == scores("parts")
     assert sorted(read_log(Path("parts/metrics.csv"))) == sorted(read_log(Path("whole/metrics.csv")))
 
 
+def test_a_signal_in_the_epoch_that_stops_early_does_not_undo_the_stop(vidcap, monkeypatch):
+    stopping = "trainer.callbacks=[{class_path: EarlyStopping, monitor: val/CIDEr, mode: max, patience: 1}]"
+    arguments = ["run", "tiny.yaml", stopping, "model.learning_rate=0", "trainer.max_epochs=9"]
+    signal_at(monkeypatch, {8: signal.SIGTERM})
+    with pytest.raises(SystemExit, match="143"):
+        vidcap(*arguments)
+    assert "3 of 3" in vidcap(*arguments) and "Epoch" not in vidcap.err
+
+
+@pytest.mark.parametrize("step", ["validation_step", "test_step"])
+def test_a_signal_after_training_ends_the_run_at_once(step, vidcap, monkeypatch):
+    write_clips("tested", splits=("train",) * 6 + ("val",) * 3 + ("test",) * 3)
+    arguments = ["--config=tiny.yaml", "--data.root=tested", "--run_dir=run"]
+    vidcap("fit", *arguments)
+    monkeypatch.setattr(CaptionModule, step, lambda self, batch, batch_idx: os.kill(os.getpid(), signal.SIGTERM))
+    with pytest.raises(SystemExit, match="143"):
+        vidcap("run", "tiny.yaml", *arguments[1:])
+    assert not Path("run/predictions.json").exists()
+
+
+@pytest.mark.parametrize(
+    ("number", "settings", "asked"),
+    [
+        (signal.SIGUSR1, [], "requeue 70_3\n"),
+        (signal.SIGUSR1, ["trainer.plugins+=SLURMEnvironment", "trainer.plugins.auto_requeue=false"], None),
+        (signal.SIGUSR2, [], None),  # submitit's, which requeues by itself
+        (signal.SIGTERM, [], None),
+    ],
+)
+def test_under_srun_the_job_is_requeued_when_lightning_would(number, settings, asked, vidcap, monkeypatch):
+    script = Path("scontrol")
+    script.write_text('#!/bin/sh\ntest -f run/checkpoints/last.ckpt && echo "$@" >> asked\n')
+    script.chmod(0o755)
+    monkeypatch.setenv("PATH", f"{Path.cwd()}{os.pathsep}{os.environ['PATH']}")
+    job = {"NTASKS": 1, "JOB_ID": 73, "ARRAY_JOB_ID": 70, "ARRAY_TASK_ID": 3, "PROCID": 0, "LOCALID": 0, "NODEID": 0}
+    for name, value in job.items():
+        monkeypatch.setenv(f"SLURM_{name}", str(value))
+
+    signal_at(monkeypatch, {2: number})
+    with pytest.raises(SystemExit, match=str(128 + number)):
+        vidcap("run", "tiny.yaml", "run_dir=run", *settings)
+    assert (Path("asked").read_text() if Path("asked").exists() else None) == asked
+    assert [path.name for path in Path("run").rglob("*.ckpt")] == ["last.ckpt"]
+
+
+@pytest.mark.slow
 def test_sigkill_at_random_moments(tmp_path):
     assert survives_kills(["apml_demo", *TINY, "trainer.max_epochs=6"], tmp_path, kills=3, seed=0).identical

@@ -1,21 +1,18 @@
 import json
-import os
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 import torch
-from filelock import FileLock
 
 from tests.helpers import SMALL, TINY, TINY_SEMI, load, noise_video, same_weights, user_folder, weights
+from tests.runs.conftest import scores
 from vidcap.core.errors import VidcapError
 from vidcap.core.paths import cache_dir
 from vidcap.methods import APML, CaptionModule, Supervised
 from vidcap.metrics import java
 from vidcap.models import search
-from vidcap.runs.loggers import read_log
+from vidcap.runs.metrics_log import read_log
 
 LEARNS = [*TINY, "model.learning_rate=0.02", "trainer.max_epochs=5"]
 
@@ -33,6 +30,10 @@ def test_from_videos_to_scores_then_nothing_is_redone(vidcap):
     assert results["val"]["CIDEr"] == pytest.approx(
         max(v for _, k, v in read_log(run / "metrics.csv") if k == "val/CIDEr")
     )
+    assert list(results["seconds"]) == ["features", "model setup", "training", "validation", "test"]
+    assert output.splitlines()[-1].startswith("Time: ")
+    for stage in ("Preparing features", "Training", "Validating", "Testing"):
+        assert f"{stage} on " in vidcap.err
     assert results["figures"]["mask_accuracy"] > results["figures"]["mask_chance"] + 0.15
     scored = json.loads(vidcap("score", run / "predictions.json", "--references", run / "references.json", "--json"))
     assert {key: scored[key] for key in results["test"]} == pytest.approx(results["test"])
@@ -85,33 +86,7 @@ def test_lightning_subcommands_share_the_run_and_the_command_line_wins(vidcap, m
 def test_the_same_seed_gives_the_same_weights_whatever_the_workers(vidcap):
     for name, extra in (("a", "data.num_workers=0"), ("b", "data.num_workers=2"), ("c", "seed=1")):
         vidcap("run", "sc_ssl_demo", *TINY_SEMI, "model.views_per_step=1", extra, f"run_dir={name}", "--no-test")
-    assert same_weights("a", "b") and load("a/results.json") == load("b/results.json") and not same_weights("a", "c")
-
-
-def test_a_run_folder_is_never_reused_for_something_else(vidcap):
-    root = user_folder("mine")
-    arguments = [
-        "run",
-        "supervised_folder",
-        *SMALL,
-        "data.root=mine",
-        "data.steps_per_epoch=1",
-        "trainer.max_epochs=1",
-        "run_dir=run",
-    ]
-    vidcap(*arguments)
-    assert "another model.dropout" in vidcap(*arguments, "model.dropout=0", fails=True)
-    assert "not a run folder" in vidcap(*arguments, "run_dir=mine", fails=True)
-    with FileLock("run/.lock"):
-        assert "already in progress" in vidcap(*arguments, fails=True)
-    Path("run/run.json").write_text(json.dumps(load("run/run.json") | {"code": "other"}))
-    vidcap(*arguments)
-    assert "other source code" in vidcap.err
-    (root / "captions.csv").write_text((root / "captions.csv").read_text().replace("cat", "lion"))
-    assert "inputs have changed" in vidcap(*arguments, fails=True)
-    vidcap(*arguments, "--fresh")
-    assert len(list(Path("run").glob("replaced-*/checkpoints/best.ckpt"))) == 1
-    assert "lion" in CaptionModule.load_from_checkpoint("run").vocabulary.words
+    assert same_weights("a", "b") and scores("a") == scores("b") and not same_weights("a", "c")
 
 
 def test_fine_tuning_extends_the_vocabulary_and_runs_form_ensembles(vidcap):
@@ -179,29 +154,9 @@ def test_a_pickle_is_not_loaded(vidcap):
         assert cause in vidcap("caption", f"{name}.ckpt", noise_video("v.mp4", 0), fails=True)
 
 
-def test_wandb_logs_offline_without_a_login(vidcap, monkeypatch):
-    monkeypatch.setenv("WANDB_MODE", "offline")
-    monkeypatch.setenv("WANDB_DATA_DIR", "replaced")
-    vidcap("run", "apml_demo", *TINY, "trainer.log_every_n_steps=1", "run_dir=run")
-    (log,) = Path("run/wandb").glob("offline-run-*/*.wandb")
-    shown = subprocess.run(
-        [sys.executable, "-m", "wandb", "leet", "summary", log], capture_output=True, text=True, check=True
-    ).stdout
-    for key in (
-        "train/mimicry",
-        "train/intrinsic",
-        "train/masking",
-        "val/decoder1/CIDEr",
-        "test/ensemble/METEOR",
-        "test/captions",
-    ):
-        assert key in shown
-    assert b"seed_everything" in log.read_bytes() and b"max_epochs" in log.read_bytes()
-    assert sorted(os.listdir()) == ["run"]
-
-
 def test_chinese_goes_through_training_wandb_and_caption(vidcap, monkeypatch):
     monkeypatch.setenv("WANDB_MODE", "offline")
+    monkeypatch.setenv("WANDB_BASE_URL", "http://127.0.0.1:9")
     monkeypatch.setenv("WANDB_DATA_DIR", "replaced")
     rows = [f"clip{index},一只猫在草地上奔跑。" for index in range(8)]
     (user_folder("mine") / "captions.csv").write_text("\n".join(["video,caption", *rows]), encoding="utf-8")
@@ -218,13 +173,3 @@ def test_chinese_goes_through_training_wandb_and_caption(vidcap, monkeypatch):
     assert json.loads(vidcap("caption", "run", "mine/clip0.mp4", "--json"))["caption"] == "一只猫在草地上奔跑"
     (table,) = Path("run/wandb").glob("offline-run-*/files/media/table/**/*.json")
     assert "一只猫在草地上奔跑" in load(table)["data"][0]
-
-
-def test_no_login_means_offline(monkeypatch, tmp_path):
-    from vidcap.runs.loggers import wandb_mode
-
-    monkeypatch.delenv("WANDB_MODE")
-    monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
-    assert wandb_mode({}) == "offline"
-    Path("netrc").write_text("machine api.wandb.ai login user password x")
-    assert wandb_mode({}) == "online"

@@ -57,6 +57,7 @@ class Checkpoints(Checkpoint):
 
     def on_train_start(self, trainer: pl.Trainer, module: pl.LightningModule) -> None:
         self.saved_at = time.monotonic()
+        _begin_next_epoch_if_resumed(trainer)
 
     def on_train_batch_start(self, trainer: pl.Trainer, *_: Any) -> None:
         if self.signals.saved:  # not at the end of the saved step, which has yet to be logged
@@ -126,6 +127,19 @@ def lost_best(folder: Path) -> str:
         f"{folder / BEST} is gone, and other weights would be reported in its place; restore it, pass --fresh, "
         f"or go on from the latest weights in a new folder with ckpt_path={folder / LAST} run_dir=NEW"
     )
+
+
+def _begin_next_epoch_if_resumed(trainer: pl.Trainer) -> None:
+    """Given `max_steps`, Lightning would end the checkpoint's epoch a second time, and so train one epoch too few."""
+    loop = trainer.fit_loop
+    if not loop.restarted_on_epoch_end:
+        return
+    max_steps = trainer.max_steps
+    loop.epoch_loop.max_steps = -1
+    loop.restarting = False  # which it overrules while `max_steps` is set
+    loop.epoch_loop.max_steps = max_steps
+    loop.reset_restart_stage()
+    loop.epoch_progress.increment_completed()
 
 
 def _validation_follows(trainer: pl.Trainer, batch_idx: int) -> bool:
