@@ -9,6 +9,7 @@ import urllib.error
 import urllib.request
 import zipfile
 from pathlib import Path, PurePosixPath
+from typing import Any
 
 from vidcap.core.errors import VidcapError, require
 from vidcap.core.files import locked
@@ -59,7 +60,7 @@ def _fetch(url: str, part: Path) -> None:
             raise OSError("the server sent a web page in place of the file")
         have = have if response.status == 206 else 0
         total = None if response.length is None else have + response.length
-        bar = progress(None, f"Downloading {part.stem}", "B", initial=have, total=total, unit_scale=True)
+        bar: Any = progress(None, f"Downloading {part.stem}", "B", initial=have, total=total, unit_scale=True)
         with part.open("ab" if have else "wb") as file, bar:
             for chunk in iter(lambda: response.read1(1 << 20), b""):
                 file.write(chunk)

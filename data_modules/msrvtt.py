@@ -87,7 +87,7 @@ class MSRVTT1k(MSRVTT):
 
     def read_clips(self) -> list[Clip]:
         numbers = read_own_json(Path(__file__).with_name("msrvtt1k_split.json"))
-        splits = {}
+        splits: dict[str, str] = {}
         for split, members in numbers.items():
             splits |= {f"video{number}": split for number in members}
         clips = [clip for clip in super().read_clips() if clip.id in splits]

@@ -64,6 +64,7 @@ def looks_like_split(column: str) -> bool:
     return bool(_LIKE_SPLIT.search(_words(column))) or plain(column).endswith("split")
 
 
+@functools.lru_cache(maxsize=64)
 def time_unit(column: str) -> float:
     """The seconds that 1 stands for in a column, by its name."""
     require("frame" not in plain(column), f"the column '{column}' counts frames; give times in seconds")

@@ -16,6 +16,7 @@ Row = dict[str, Any]
 
 _VIDEO_WRAPPERS = ("database", "results", "data", "videos", "images", "clips")
 _WRAPPERS = ("sentences", "annotations", "captions", *_VIDEO_WRAPPERS)
+_NESTED = (list, dict)
 _ANSWERERS = ("gpt", "assistant", "model")
 
 
@@ -158,14 +159,15 @@ def _names_several_videos(rows: list[Any]) -> bool:
 def flat_rows(row: Row, columns: Columns) -> list[Row]:
     """A row with its objects' cells under dotted names. A list of objects with captions gives a row for each."""
     for cell in row.values():
-        if isinstance(cell, list | dict) or (isinstance(cell, str) and cell.lstrip().startswith(("[", "{", "("))):
+        is_nested = cell.lstrip().startswith(("[", "{", "(")) if isinstance(cell, str) else isinstance(cell, _NESTED)
+        if is_nested:
             cells = _flattened(row, "")
             return list(_spread(cells, columns.captions(list(dict.fromkeys(_paths(cells))))))
     return [row]
 
 
 def _flattened(row: Row, prefix: str) -> Row:
-    cells = {}
+    cells: Row = {}
     for key, cell in row.items():
         name = f"{prefix}{key}"
         if plain(str(key)) not in ID_NAMES or not isinstance(cell, str) or cell.startswith(("{'", '{"')):
@@ -217,7 +219,7 @@ def _from_conversation(name: str, turns: list[Any]) -> Row:
         if not isinstance(turn, dict):
             continue
         content = turn.get("value", turn.get("content"))
-        if _holds_objects(content):
+        if isinstance(content, list):
             parts = [part for part in content if isinstance(part, dict)]
             cells |= {f"{name}.video": part["video"] for part in parts if part.get("video")}
             content = " ".join(str(part["text"]) for part in parts if part.get("text"))

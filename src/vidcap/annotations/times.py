@@ -1,6 +1,7 @@
 """Times within a video, in seconds or on a clock."""
 
 import datetime
+import functools
 import math
 import re
 from typing import Any
@@ -28,7 +29,11 @@ def as_seconds(value: Any, unit: float = 1.0) -> float:
     """`unit` is the length in seconds of a bare number."""
     if isinstance(value, datetime.timedelta):
         value, unit = value.total_seconds(), 1.0
-    text = str(value).strip().lower()
+    return _parse(str(value).strip().lower(), unit)
+
+
+@functools.lru_cache(maxsize=1 << 15)  # each of a clip's captions repeats its times
+def _parse(text: str, unit: float) -> float:
     if re.fullmatch(r"[1-9]\d{0,2},\d{3}", text):
         raise VidcapError(f"the comma in the time '{text}' could mark decimals or thousands; use a point, or none")
 
@@ -70,13 +75,15 @@ def segments_of(row: dict[str, Any], choice: Choice, count: int) -> list[Segment
         if choice.duration and not choice.end:
             end = round(start + end, 3)
         segments.append((start, end))
-    require(len(segments) in (1, count), f"{len(segments)} segments, but {count} captions")
+    if len(segments) not in (1, count):
+        raise VidcapError(f"{len(segments)} segments, but {count} captions")
     return segments * count if len(segments) == 1 else segments
 
 
 def _side_by_side(start: Any, end: Any) -> list[tuple[Any, Any]]:
     starts, ends = _items(start), _items(end)
-    require(len(starts) == len(ends), f"{len(starts)} starts, but {len(ends)} ends")
+    if len(starts) != len(ends):
+        raise VidcapError(f"{len(starts)} starts, but {len(ends)} ends")
     return list(zip(starts, ends, strict=True))
 
 
