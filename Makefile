@@ -3,14 +3,23 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.vidcap-installed
+PINS := $(VENV)/.vidcap-constraints.txt
+TORCH := ^torch(vision)?==
 
-.PHONY: install experiment study test test-slow lint benchmark check-gpu
+OLDEST_PYTHON ?= 3.11
+NEWEST_PYTHON ?= 3.15
+CORNER_TESTS ?= tests/test_end_to_end.py tests/video tests/features tests/annotations tests/methods tests/metrics
+
+.PHONY: install experiment study test test-slow test-wheel test-corners lint benchmark check-gpu constraints
 
 install: $(INSTALLED)
 
-$(INSTALLED): setup.cfg pyproject.toml
+# The tested versions, except that a torch which is already there is kept.
+$(INSTALLED): setup.cfg pyproject.toml constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install -e '.[dev]'
+	$(BIN)/python -m pip list --format freeze | grep -E '$(TORCH)' > $(PINS) || grep -E '$(TORCH)' constraints.txt > $(PINS)
+	grep -Ev '$(TORCH)' constraints.txt >> $(PINS)
+	$(BIN)/python -m pip install --constraint $(PINS) -e '.[dev]'
 	touch $@
 
 experiment: install
@@ -26,6 +35,16 @@ test: install
 
 test-slow: install
 	$(BIN)/python -m pytest -n 2 -m slow $(ARGS)
+
+test-wheel: install
+	.ci/try-versions $(BIN)/python $(NEWEST_PYTHON) highest tests/test_end_to_end.py
+
+test-corners: install
+	.ci/try-versions $(BIN)/python $(OLDEST_PYTHON) lowest-direct $(CORNER_TESTS)
+	.ci/try-versions $(BIN)/python $(NEWEST_PYTHON) highest $(CORNER_TESTS)
+
+constraints: install
+	.ci/pin-versions $(BIN)/python
 
 benchmark: install
 	$(BIN)/python -m benchmarks $(ARGS)
