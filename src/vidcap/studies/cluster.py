@@ -34,7 +34,7 @@ def run_on_slurm(jobs: list[Job], folder: Path, parameters: dict[str, Any]) -> N
         submitted = executor.submit_array([RequeuedCommand(job.command(), seconds_to_save) for job in jobs])
 
     array = submitted[0].job_id.partition("_")[0]
-    log.info("Submitted %d runs as job %s; waiting for them", len(submitted), array)
+    log.info("Submitted SLURM job %s; waiting for its %d run(s)", array, len(submitted))
     try:
         for each in submitted:
             each.wait()

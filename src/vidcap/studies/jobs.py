@@ -12,7 +12,8 @@ from omegaconf import OmegaConf
 
 from vidcap.core.checkpoint_files import LAST
 from vidcap.core.errors import VidcapError, require, unknown
-from vidcap.core.files import write_text
+from vidcap.core.files import digest, write_text
+from vidcap.core.paths import runs_dir
 from vidcap.methods import SemiSupervised
 from vidcap.runs.config import Config, Experiment, load_experiment, merge
 from vidcap.runs.folder import RunFolder
@@ -32,7 +33,7 @@ class Job:
     after: list["Job"] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        self.folder: RunFolder = run_folder(self.experiment)[0]
+        self.folder: RunFolder = self._find_folder()
         self.stage: int = max((job.stage + 1 for job in self.after), default=0)
 
     def __str__(self) -> str:
@@ -60,6 +61,9 @@ class Job:
         import_path = filter(None, [os.environ.get("PYTHONPATH"), *self.experiment.import_path])
         return Command(arguments, {"PYTHONPATH": os.pathsep.join(import_path), **(variables or {})}, self.log_file)
 
+    def _find_folder(self) -> RunFolder:
+        return run_folder(self.experiment)[0]
+
     def _arguments(self) -> list[str]:
         config_file = self._beside_folder(".yaml")
         write_text(config_file, OmegaConf.to_yaml(self.experiment.config))
@@ -75,6 +79,11 @@ class DecodeJob(Job):
 
     source: Job
     changes: dict[str, Any]  # by dotted key
+
+    def _find_folder(self) -> RunFolder:
+        """Not that of a run that trains with the same settings."""
+        key = digest([self.source.folder.path.name, self.changes])
+        return RunFolder(runs_dir() / self.experiment.name / f"seed{self.experiment.seed}-{key[:8]}")
 
     def _arguments(self) -> list[str]:
         settings = self.changes | {"run_dir": str(self.folder.path)}
@@ -101,6 +110,7 @@ def _job(study: Study, arm: Arm, seed: int, test: bool, earlier: dict[str, Job])
     experiment, after = _experiment(study, arm, seed, earlier)
 
     if arm.decodes:
+        completed(experiment)  # refuses a mistyped setting
         source = earlier[arm.decodes.name]
         unchanged, _ = _experiment(study, arm.decodes, seed, earlier)
         changes = _changes(unchanged.config, experiment.config)
