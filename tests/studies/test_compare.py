@@ -33,6 +33,14 @@ def test_prediction_files_are_compared_and_their_text_stays_text(vidcap):
     assert vidcap("compare", "good.json", "short.json", *arguments, "--partial").count("2 of 4") == 2
 
 
+def test_the_columns_of_both_kinds_of_file_can_be_named(vidcap):
+    for name, header, captions in (("r", "videoid,name", GOOD), ("a", "id,said", GOOD), ("b", "id,said", POOR)):
+        Path(f"{name}.csv").write_text("\n".join([header, *(f"{clip},{text}" for clip, text in captions.items())]))
+    columns = ["--columns", "caption=name", "--prediction-columns", "caption=said"]
+    vidcap("compare", "a.csv", "b.csv", "--references", "r.csv", *columns, "--output", "out")
+    assert float(table()[0]["mean"]) == pytest.approx(1000)  # each caption is its only reference
+
+
 @pytest.mark.parametrize("origin", ["checkpoint", "decoded"])
 def test_further_scores_of_a_model_are_compared_only_when_named(origin, vidcap):
     for arm in ("first", "second"):

@@ -105,16 +105,28 @@ def _launcher(options: argparse.Namespace, folder: Path, parameters: dict[str, A
 
 def compare(options: argparse.Namespace) -> int:
     from vidcap.studies import comparison
+    from vidcap.studies.trials import PredictionFiles
+
+    files = None
+    if options.references:
+        files = PredictionFiles(
+            references_path=Path(options.references),
+            language=options.language,
+            split=options.split,
+            partial=options.partial,
+            columns=options.columns,
+            prediction_columns=options.prediction_columns,
+        )
 
     paths = [Path(path) for path in options.systems]
-    references = Path(options.references) if options.references else None
-    rows = comparison.rows_of_paths(paths, references, options.language, options.split, options.partial)
+    split = options.split or "test"
+    rows = comparison.rows_of_paths(paths, split, files)
     comparison.compare(rows, options.partial)
 
     title = f"{rows[1].name} against {rows[0].name}" if len(rows) == 2 else "Comparison"
     key = digest([options.split, *(str(path.absolute()) for path in paths)])
     folder = Path(options.output or runs_dir() / "comparisons" / key[:8])
-    _show(comparison.Comparison(title, options.split or "test", rows), folder)
+    _show(comparison.Comparison(title, split, rows), folder)
     return 0
 
 

@@ -11,7 +11,7 @@ from vidcap.metrics.by_clip import BY_CLIP, ClipScorer
 from vidcap.metrics.scoring import Scorer
 from vidcap.studies.markup import one_line
 from vidcap.studies.statistics import Difference, Scores, difference
-from vidcap.studies.trials import Trial, read_systems
+from vidcap.studies.trials import PredictionFiles, Trial, read_systems
 
 SHOWN = ("BLEU-4", "METEOR", "ROUGE-L", "CIDEr")
 
@@ -59,11 +59,9 @@ def first_row_of_each_run(rows: Sequence[Row]) -> list[Row]:
     return list(first.values())
 
 
-def rows_of_paths(
-    paths: Sequence[Path], references: Path | None, language: str, split: str | None, partial: bool
-) -> list[Row]:
+def rows_of_paths(paths: Sequence[Path], split: str, files: PredictionFiles | None = None) -> list[Row]:
     """The first row is the baseline."""
-    systems = read_systems(paths, references, language, split, partial)
+    systems = read_systems(paths, split, files)
     baseline = next(iter(systems))
     return [Row(name, trials, baseline) for name, trials in systems.items()]
 

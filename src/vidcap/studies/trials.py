@@ -1,5 +1,6 @@
 """Reading the systems to compare: from run folders, folders of runs, and files of predictions."""
 
+import functools
 import json
 import logging
 import re
@@ -7,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from vidcap.annotations.columns import Named
 from vidcap.annotations.predictions import read_predictions, read_references
 from vidcap.core.errors import VidcapError, require, some
 from vidcap.core.files import digest
@@ -62,13 +64,32 @@ def trial_of_run(folder: RunFolder, split: str, system: str | None = None) -> Tr
     )
 
 
-def trial_of_file(
-    path: Path, references: dict[str, list[str]], references_path: Path, language: str, partial: bool
-) -> Trial:
-    captions = read_predictions(path, references, references_path, partial)
-    check_language(list(captions.values()), language, path)
-    kept = {clip: references[clip] for clip in captions}
-    return Trial(str(path), captions, kept, language, scoring_method(language), listed_clips=len(references))
+@dataclass
+class PredictionFiles:
+    """How files of predictions are read, and the references that they are scored against."""
+
+    references_path: Path
+    language: str = "en"
+    split: str | None = None
+    partial: bool = False
+    columns: Named | None = None  # of the references
+    prediction_columns: Named | None = None
+
+    @functools.cached_property
+    def references(self) -> dict[str, list[str]]:
+        return read_references(self.references_path, self.language, self.split, self.columns)
+
+    def trial(self, path: Path) -> Trial:
+        captions = read_predictions(path, self.references, self.references_path, self.partial, self.prediction_columns)
+        check_language(list(captions.values()), self.language, path)
+        return Trial(
+            origin=str(path),
+            captions=captions,
+            references={clip: self.references[clip] for clip in captions},
+            language=self.language,
+            scoring=scoring_method(self.language),
+            listed_clips=len(self.references),
+        )
 
 
 @dataclass
@@ -77,25 +98,20 @@ class _System:
     trials: list[Trial] = field(default_factory=list)
 
 
-def read_systems(
-    paths: Sequence[Path], references_path: Path | None, language: str, split: str | None, partial: bool
-) -> dict[str, list[Trial]]:
+def read_systems(paths: Sequence[Path], split: str, files: PredictionFiles | None = None) -> dict[str, list[Trial]]:
     """Each system's trials, by its name, in the order given. Runs that differ only in their seed are one system."""
-    references = read_references(references_path, language, split) if references_path else {}
-
     systems: dict[str, _System] = {}
     for path in paths:
         require(path.exists(), f"{path}: no such run or file")
         if path.is_file():
-            if references_path is None:
+            if files is None:
                 raise VidcapError(f"{path}: a file of predictions needs --references")
-            trial = trial_of_file(path, references, references_path, language, partial)
-            systems[str(path)] = _System(path.stem, [trial])
+            systems[str(path)] = _System(path.stem, [files.trial(path)])
             continue
 
         for folder in _runs_in(path):
             system = systems.setdefault(_all_but_the_seed(folder), _System(folder.record["name"]))
-            trial = trial_of_run(folder, split or "test")
+            trial = trial_of_run(folder, split)
             is_new = all(trial.seed != other.seed for other in system.trials)
             require(is_new, f"{folder.path}: this run and seed are given twice")
             system.trials.append(trial)
