@@ -10,10 +10,10 @@ from benchmarks.training import MSVD, bart, build, features
 from vidcap.annotations.predictions import read_references
 from vidcap.core.batch import Clips
 from vidcap.core.paths import data_dir
+from vidcap.decoding.beam import beam_search
+from vidcap.decoding.ensemble import members_of
 from vidcap.methods import Supervised
-from vidcap.methods.captioning import members_of
 from vidcap.metrics.cider import CiderD
-from vidcap.models import search
 from vidcap.text.tokenizer import tokenize
 
 CLIPS_AT_ONCE = 128
@@ -44,7 +44,7 @@ def beam(repeats):
     def ours(_):
         for values, ends in batches:
             with lengths.searches_ending_at(ends):
-                found = search.beam(members_of(captioner, [0], Clips([], {"x": values})), 5, 1.0)
+                found = beam_search(members_of(captioner, [0], Clips([], {"x": values})), 5, 1.0)
             assert [len(tokens) for tokens in found] == (ends + 1).clamp(max=30).tolist()
 
     times = interleaved({"baseline_s": baseline, "ours_s": ours}, fewer(repeats))

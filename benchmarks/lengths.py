@@ -6,7 +6,7 @@ from unittest import mock
 import numpy as np
 import torch
 
-from vidcap.models import search
+from vidcap.decoding.ensemble import Ensemble
 
 # How many captions have 0, 1, 2, ... words: MSVD's training captions, and VATEX's English validation ones.
 # fmt: off
@@ -34,14 +34,16 @@ def force_end(scores, lengths, position):
 
 @contextmanager
 def searches_ending_at(lengths):
-    class Forced(search.Ensemble):
-        def log_probs(self, tokens):
-            return force_end(super().log_probs(tokens), self.lengths, self.states[0].position - 1)
+    step, select = Ensemble._step, Ensemble.select
 
-        def select(self, clips, beams=None):
-            super().select(clips, beams)
-            self.lengths = self.lengths if clips is None else self.lengths[clips]
+    def forced_step(self, tokens):
+        wanted = getattr(self, "lengths", lengths)
+        return [force_end(logits, wanted, self.position - 1) for logits in step(self, tokens)]
 
-    Forced.lengths = lengths
-    with mock.patch.object(search, "Ensemble", Forced):
+    def forced_select(self, clips, beams=None):
+        select(self, clips, beams)
+        if clips is not None:
+            self.lengths = getattr(self, "lengths", lengths)[clips]
+
+    with mock.patch.multiple(Ensemble, _step=forced_step, select=forced_select):
         yield

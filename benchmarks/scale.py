@@ -53,7 +53,8 @@ def _measure(root, clips):
 
     def start():
         data.setup("fit")
-        module.build(data.describe())
+        module.build(data.summary().info)
+        data.start_batches(module.vocabulary)
         batches.append(iter(data.train_dataloader()))
 
     start_up = seconds(start)

@@ -3,39 +3,52 @@
 import logging
 from collections.abc import Collection, Iterator
 from pathlib import Path
-from typing import Any, ClassVar, cast
+from typing import ClassVar, Protocol, cast
 
 import numpy as np
 import pytorch_lightning as pl
 import torch
-from torch.utils.data import DataLoader, Dataset, DistributedSampler, Sampler
+from torch.utils.data import DataLoader, DistributedSampler
 
-from vidcap.core.batch import Batch, Clips, DataInfo, Learner, Needs
+from vidcap.core.batch import Batch, Clips, DataInfo, DataSummary, Needs
 from vidcap.core.clip import Clip
+from vidcap.core.devices import default_device
 from vidcap.core.errors import require, require_at_least
 from vidcap.core.parts import Spec
 from vidcap.core.paths import cache_dir, data_dir
 from vidcap.data_modules import selection
-from vidcap.data_modules.batches import CaptionPacker, Onward, PlainBatches, TrainingBatches, shown
+from vidcap.data_modules.batches import CaptionPacker, PlainBatches, TrainingBatches, shown
+from vidcap.data_modules.content import content_hashes
 from vidcap.data_modules.corpus import Corpus
 from vidcap.data_modules.download import writable
+from vidcap.data_modules.loading import BatchCounter, ReadAhead
 from vidcap.features.feature_set import FeatureSet, Worker
 from vidcap.features.sentences import embed_missing, sentence_store
 from vidcap.features.sources import as_available, make_recipes, reads_videos, without_files
 from vidcap.features.store import Store
 from vidcap.metrics.scoring import check_language
-from vidcap.text.tokenizer import Language
-from vidcap.text.vocabulary import SPECIAL_WORDS, Vocabulary
+from vidcap.text.languages import language_code
+from vidcap.text.tokenizer import Tokenizer
+from vidcap.text.training import check_spaces, check_vocabulary, learn_vocabulary
+from vidcap.text.vocabulary import SPECIAL_WORDS
 
 log = logging.getLogger(__name__)
+
+
+class HasNeeds(Protocol):
+    @property
+    def needs(self) -> Needs: ...
 
 
 class CaptionDataModule(pl.LightningDataModule):
     """Base class of the data sets.
 
+    It learns of its method's `Needs` before it prepares any features, and gives the method a `summary` afterwards.
+    Once the method has built its network, it calls `start_batches`.
+
     Args:
         root: The data set's folder. By default, its name under VIDCAP_DATA.
-        language: Of the captions.
+        language: Of the captions, as an ISO 639 code.
         features: The feature sources, by name. By default, SigLIP on every frame.
         frames: Frames sampled from each clip.
         views: AutoAugment views kept for each training clip (K). Computed only if the method uses them.
@@ -44,23 +57,25 @@ class CaptionDataModule(pl.LightningDataModule):
         steps_per_epoch: By default, an epoch is one pass over the labelled samples.
         eval_batch_size: Clips captioned at once.
         min_word_count: Words rarer than this in the labelled training captions are unknown.
-        max_words: Captions are cut to this length, in training and in search.
+        max_words: Captions are cut to this many tokens, in training and in search.
         max_missing: Stop if more than this share of a split's clips is absent or unreadable.
         train_list: A file naming the training clips to use. Validation and test clips in it are refused.
         labelled_clips: Keep the captions of this many training clips; the rest become unlabelled.
         split_seed: Seeds the labelled subset and any held-out share, apart from the run's seed.
         unlabelled: More unlabelled clips: folders of videos, or data sets such as `{type: vatex}`.
         unlabelled_batch_size: Unlabelled clips a step on each process.
-        num_workers: Loader processes. Results do not depend on it.
+        num_workers: Threads that prepare batches ahead. Results do not depend on it.
         lighter: A cheaper experiment to suggest when features must be extracted.
+        subwords: Learn up to this many word pieces in place of whole words, as scripts without spaces need.
     """
 
     folder_name: ClassVar[str] = "data"  # of the default folder
+    word_rules: ClassVar[int] = 2  # their version in `vidcap.text.words`
 
     def __init__(
         self,
         root: str | None = None,
-        language: Language = "en",
+        language: str = "en",
         features: dict[str, Spec | None] | None = None,
         frames: int = 16,
         views: int = 0,
@@ -78,17 +93,20 @@ class CaptionDataModule(pl.LightningDataModule):
         unlabelled_batch_size: int = 400,
         num_workers: int = 0,
         lighter: str | None = None,
+        subwords: int | None = None,
     ) -> None:
         super().__init__()
         require_at_least(0, views=views, max_missing=max_missing, num_workers=num_workers, split_seed=split_seed)
         require_at_least(1, frames=frames, batch_size=batch_size, captions_per_clip=captions_per_clip)
         require_at_least(1, steps_per_epoch=steps_per_epoch, eval_batch_size=eval_batch_size, max_words=max_words)
         require_at_least(1, labelled_clips=labelled_clips, unlabelled_batch_size=unlabelled_batch_size)
+        require_at_least(1, subwords=subwords)
         self.root = Path(root).expanduser().absolute() if root else data_dir() / self.folder_name
         self._features = {k: v for k, v in (features or {"appearance": "image"}).items() if v is not None}
         require(self._features, "data.features names no source")
         make_recipes(self._features, frames)  # refuses a bad source before any long work
-        self.language, self.frames, self.views = language, frames, views
+        self.language, self.subwords = language_code(language), subwords
+        self.frames, self.views = frames, views
         self.batch_size, self.captions_per_clip = batch_size, captions_per_clip
         self.steps_per_epoch, self.eval_batch_size = steps_per_epoch, eval_batch_size
         self.min_word_count, self.max_words, self.max_missing = min_word_count, max_words, max_missing
@@ -96,9 +114,13 @@ class CaptionDataModule(pl.LightningDataModule):
         self.unlabelled_batch_size, self.num_workers, self.lighter = (unlabelled_batch_size, num_workers, lighter)
         self.pools = [self._pool(spec) for spec in unlabelled or []]
         self.seed = torch.initial_seed() % (1 << 32)
-        self.learner: Learner | None = None  # by default, the trainer's module
+        self.learner: HasNeeds | None = None  # the method, where there is no Trainer to name it
         self.sentences: Store | None = None
-        self._prepared: tuple[tuple[str, ...], Needs] | None = None
+        self._ready: tuple[str, ...] = ()  # the splits that have features, for `_needs`
+        self._needs = Needs()
+        self._summary: DataSummary | None = None
+        self._packer: CaptionPacker | None = None
+        self._counter = BatchCounter()
 
     def read_clips(self) -> list[Clip]:
         """Every clip of the data set, with its split, captions and video file."""
@@ -139,43 +161,45 @@ class CaptionDataModule(pl.LightningDataModule):
         computed = {name: without_files(source) for name, source in self.features.items()}
         return build_pool(spec, computed, self.frames)
 
-    @property
-    def _learner(self) -> Learner:
-        if self.learner is None:
-            require(self.trainer, "give the data module to a Trainer, or set its `learner` to the method")
-            assert self.trainer
-            return cast(Learner, self.trainer.lightning_module)
-        return self.learner
+    def _wanted(self) -> Needs:
+        if self.learner is not None:
+            return self.learner.needs
+        require(self.trainer, "give the data module to a Trainer, or set its `learner` to the method")
+        assert self.trainer
+        return cast(HasNeeds, self.trainer.lightning_module).needs
 
     @property
     def _worker(self) -> Worker:
         if self.trainer is None:
-            return Worker(torch.device("cpu"))
+            return Worker(default_device())
         strategy = self.trainer.strategy
         return Worker(strategy.root_device, self.trainer.global_rank, self.trainer.world_size, strategy.barrier)
 
     def prepare_data(self) -> None:
-        for data in (self, *(self.pools if self._learner.needs.unlabelled else ())):
-            data.download()
+        self.download()
+        if self._wanted().unlabelled:
+            for pool in self.pools:
+                pool.download()
 
     def setup(self, stage: str) -> None:
-        needs = self._learner.needs
+        needs = self._wanted()
         splits = {"fit": ("train", "val", "test"), "validate": ("val",)}.get(stage, ("test",))
-        if self._prepared and set(splits) <= set(self._prepared[0]) and needs == self._prepared[1]:
-            return
+        if stage == "fit" and not needs.training:
+            splits = ("val", "test")
         if stage == "fit" and needs.unlabelled:
             splits += ("unlabelled",)
+        if set(splits) <= set(self._ready) and needs == self._needs:
+            return
         self.corpus = Corpus(self._feature_sets(splits, needs), self.max_missing, self._worker, self.lighter)
         self.left_out += self.corpus.copies_left_out
         for split in splits:
-            remedy = "; set data.labelled_clips or data.unlabelled" * (split == "unlabelled")
-            require(
-                self.corpus.splits[split] or (stage, split) == ("fit", "test"), f"{self.root}: no {split} clips{remedy}"
-            )
+            remedy = "; set data.labelled_clips or data.unlabelled" if split == "unlabelled" else ""
+            optional = stage == "fit" and split == "test"
+            require(self.corpus.splits[split] or optional, f"{self.root}: no {split} clips{remedy}")
         if needs.sentence_model:
             self._embed_captions(needs.sentence_model)
         log.info("Clips: %s", ", ".join(f"{len(self.corpus.splits[split]):,} {split}" for split in splits))
-        self._prepared = splits, needs
+        self._ready, self._needs, self._summary = splits, needs, None
 
     def _own_clips(self, listed: list[Clip]) -> list[Clip]:
         clips = selection.with_captions(listed)
@@ -191,6 +215,8 @@ class CaptionDataModule(pl.LightningDataModule):
         listed = self.read_clips()
         own = self._own_clips(listed)
         self._training = {clip.id: clip.captions for clip in own if clip.split == "train"}
+        if needs.vocabulary and "train" in splits:
+            check_spaces([text for texts in self._training.values() for text in texts], self.language, self.subwords)
         members = [(self, listed, [clip for clip in own if clip.split in splits])]
         for pool in self.pools if "unlabelled" in splits else ():
             pooled = pool.read_clips()
@@ -207,10 +233,10 @@ class CaptionDataModule(pl.LightningDataModule):
     def _stored_views(self, split: str, needs: Needs) -> int:
         drawn = {"train": needs.views, "unlabelled": needs.unlabelled_views}.get(split, 0)
         least = int(split == "unlabelled") if drawn is None else drawn
+        remedy = "raise it, or set model.augmentation=random_drop" if split == "unlabelled" else "raise it"
         require(
             least <= self.views,
-            f"the method draws {least} or more augmented views a step, but data.views is {self.views}; raise it"
-            + ", or set model.augmentation=random_drop" * (split == "unlabelled"),
+            f"the method draws {least} or more augmented views a step, but data.views is {self.views}; {remedy}",
         )
         return 0 if drawn == 0 else self.views
 
@@ -219,14 +245,13 @@ class CaptionDataModule(pl.LightningDataModule):
         return len(clips)
 
     def _embed_captions(self, model: str) -> None:
-        clips = [c for split in self.corpus.splits.values() for c in split.clips]
-        self.sentences, worker = sentence_store(model), self._worker
-        if worker.rank == 0:
-            embed_missing(
-                self.sentences,
-                [t for c in clips for t in (c.captions if c.split == "train" else shown(c))],
-                worker.device,
-            )
+        captions = []
+        for name, split in self.corpus.splits.items():
+            for clip in split.clips:
+                captions += clip.captions if name == "train" else shown(clip)
+        self.sentences = sentence_store(model)
+        worker = self._worker
+        embed_missing(self.sentences, captions, worker.device, worker.rank, worker.count)
         worker.barrier()
         self.sentences.refresh()
 
@@ -240,22 +265,39 @@ class CaptionDataModule(pl.LightningDataModule):
     def outline(self) -> DataInfo:
         """What is known before any clip is read. The vocabulary and sizes are placeholders."""
         recipes = make_recipes(self.features, self.frames)
-        return DataInfo(
-            [*SPECIAL_WORDS], self.language, self.max_words, self.frames, recipes, dict.fromkeys(recipes, 1 << 14)
+        sizes = dict.fromkeys(recipes, 1 << 14)
+        tokenizer = (
+            {"type": "subwords", "merges": []} if self.subwords else {"type": "words", "version": self.word_rules}
         )
+        return DataInfo([*SPECIAL_WORDS], self.language, self.max_words, self.frames, recipes, sizes, 0, tokenizer)
 
     def describe(self) -> DataInfo:
-        captions = (text for texts in self.training_references().values() for text in texts)
-        words = Vocabulary.build(captions, self.language, self.max_words, self.min_word_count).words
-        require(
-            len(words) > len(SPECIAL_WORDS) or not self.corpus.splits["train"],
-            f"no word occurs {self.min_word_count} times in the training captions; lower data.min_word_count",
-        )
-        sizes = {name: (store.shape or (0,))[-1] for name, store in self.stores.items()}
-        sentence_size = self.sentences.shape[-1] if self.sentences and self.sentences.shape else 0
-        return DataInfo(
-            words, self.language, self.max_words, self.frames, self.corpus.main.recipes, sizes, sentence_size
-        )
+        sizes = {name: store.shape[-1] if store.shape else 0 for name, store in self.stores.items()}
+        info = DataInfo([], self.language, self.max_words, self.frames, self.corpus.main.recipes, sizes)
+        if self.sentences and self.sentences.shape:
+            info.sentence_size = self.sentences.shape[-1]
+        if self._needs.vocabulary:
+            captions = [text for texts in self.training_references().values() for text in texts]
+            vocabulary = learn_vocabulary(
+                captions, self.language, self.max_words, self.min_word_count, self.word_rules, self.subwords
+            )
+            if "train" in self._ready:
+                check_vocabulary(vocabulary, captions, self.min_word_count)
+            info.words, info.tokenizer = vocabulary.words, vocabulary.spec()
+        return info
+
+    def summary(self) -> DataSummary:
+        """All that a method may know of the splits that `setup` prepared."""
+        if self._summary is None:
+            hashes = {name: content_hashes(self.corpus.splits[name]) for name in self._ready}
+            references = self.training_references()
+            self._summary = DataSummary(self.describe(), self.epoch_length, references, hashes, self.plain_batches)
+        return self._summary
+
+    def start_batches(self, tokenizer: Tokenizer, first: int = 0) -> None:
+        """From now on, pack captions with this tokenizer, and train from the batch with this number."""
+        self._packer = CaptionPacker(tokenizer, self.sentences, self.frames)
+        self._counter.next = first
 
     def plain_batches(self, split: str) -> Iterator[Batch]:
         batches = PlainBatches(self.corpus.splits[split], self.eval_batch_size, self._packer)
@@ -275,36 +317,32 @@ class CaptionDataModule(pl.LightningDataModule):
         samples = sum(len(clip.captions) for clip in self.corpus.splits["train"].clips)
         return self.steps_per_epoch or -(-samples // (self.batch_size * self._worker.count))
 
-    @property
-    def _packer(self) -> CaptionPacker:
-        return CaptionPacker(self._learner.vocabulary, self.sentences, self.frames)
-
     def train_dataloader(self) -> DataLoader:
-        learner, worker = self._learner, self._worker
+        assert self._packer, "call start_batches first"
+        worker = self._worker
         batches = TrainingBatches(
             self.corpus.splits,
             self._packer,
-            learner.needs,
+            self._needs,
             views=self.views,
             batch_size=self.batch_size,
             unlabelled_batch_size=self.unlabelled_batch_size,
             captions_per_clip=self.captions_per_clip,
-            warmup=learner.needs.warmup(self.epoch_length),
+            warmup=self._needs.warmup(self.epoch_length),
             seed=self.seed,
             rank=worker.rank,
             processes=worker.count,
         )
-        return self._loader(batches, Onward(self.epoch_length, lambda: learner.batches_done), self.num_workers)
+        self._counter.epoch_length = self.epoch_length
+        ahead = ReadAhead(batches, self.epoch_length, self.num_workers, worker.device)
+        return DataLoader(ahead, batch_size=None, sampler=self._counter, generator=torch.Generator())
 
     def _evaluation_loader(self, split: str) -> DataLoader:
-        batches, worker = (PlainBatches(self.corpus.splits[split], self.eval_batch_size, self._packer), self._worker)
-        return self._loader(batches, DistributedSampler(batches, worker.count, worker.rank, shuffle=False), 0)
-
-    def _loader(self, batches: Dataset, sampler: Sampler[Any], workers: int) -> DataLoader:
-        pin = self._worker.device.type == "cuda"
-        return DataLoader(
-            batches, None, sampler=sampler, num_workers=workers, pin_memory=pin, generator=torch.Generator()
-        )
+        worker = self._worker
+        batches = PlainBatches(self.corpus.splits[split], self.eval_batch_size, self._packer)
+        sampler: DistributedSampler = DistributedSampler(batches, worker.count, worker.rank, shuffle=False)
+        pin = worker.device.type == "cuda"
+        return DataLoader(batches, batch_size=None, sampler=sampler, pin_memory=pin, generator=torch.Generator())
 
     def val_dataloader(self) -> DataLoader:
         return self._evaluation_loader("val")

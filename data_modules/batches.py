@@ -1,21 +1,21 @@
-"""Batches as pure functions of their number, so that workers, processes and restarts all agree."""
+"""Batches as pure functions of their number, so that threads, processes and restarts all agree."""
 
 import functools
 import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch.utils.data import Dataset, DistributedSampler
+from torch.utils.data import Dataset
 
 from vidcap.core.batch import Batch, Captions, Clips, Needs
 from vidcap.core.clip import Clip
 from vidcap.features.feature_set import FeatureSet
 from vidcap.features.store import Store, keys_of
-from vidcap.text.vocabulary import Vocabulary
+from vidcap.text.tokenizer import Tokenizer
 
 Indices = NDArray[np.int64]
 
@@ -36,22 +36,26 @@ class Split:
         views = plain if views is None else np.concatenate([plain, views], 1)
         owners = [self.members[index][0] for index in indices]
         rows = np.array([self.members[index][1] for index in indices])
-        cuts = [0, *(i for i in range(1, len(owners)) if owners[i] is not owners[i - 1]), len(owners)]
-        parts = [owners[a].read(rows[a:b], views[a:b]) for a, b in itertools.pairwise(cuts)]
-        features = parts[0] if len(parts) == 1 else {name: torch.cat([p[name] for p in parts]) for name in parts[0]}
+        changes = [place for place in range(1, len(owners)) if owners[place] is not owners[place - 1]]
+        runs = itertools.pairwise([0, *changes, len(owners)])  # of clips from one data set
+        parts = [owners[start].read(rows[start:stop], views[start:stop]) for start, stop in runs]
+        features = parts[0]
+        if len(parts) > 1:
+            features = {name: torch.cat([part[name] for part in parts]) for name in features}
         return Clips([self.clips[index].id for index in indices], features)
 
 
 @dataclass
 class CaptionPacker:
-    vocabulary: Vocabulary
+    tokenizer: Tokenizer
     sentences: Store | None
     frames: int
 
     def __call__(self, clips: Sequence[Clip], samples: Sequence[tuple[int, int]]) -> Captions:
         """Pack each (clip, caption) pair, given as places in `clips` and in that clip's captions."""
         texts = [clips[clip].captions[caption] for clip, caption in samples]
-        captions = Captions.pack([self.vocabulary.encode(text) for text in texts], [clip for clip, _ in samples])
+        sequences = [self.tokenizer.encode(text) for text in texts]
+        captions = Captions.pack(sequences, [clip for clip, _ in samples], self.tokenizer.start)
         if self.sentences:
             captions.embeddings = self.sentences.read(keys_of(texts)[captions.order.numpy(), 0])[:, 0]
         if all(clip.spans for clip in clips):
@@ -79,10 +83,11 @@ class Stream:
     def batch(self, number: int) -> Indices:
         """This process's share. The last batch of a pass is filled up from the first."""
         pass_number, position = divmod(number, self.length)
-        if self._pass is None or self._pass[0] != pass_number:
-            self._pass = pass_number, self.order(pass_number)
+        current = self._pass  # which another thread may replace
+        if current is None or current[0] != pass_number:
+            current = self._pass = pass_number, self.order(pass_number)
         start = (position * self.processes + self.rank) * self.batch_size
-        return self._pass[1].take(np.arange(start, start + self.batch_size), mode="wrap")
+        return current[1].take(np.arange(start, start + self.batch_size), mode="wrap")
 
 
 def _shuffle(items: int, seed: int, pass_number: int) -> Indices:
@@ -169,22 +174,6 @@ class PlainBatches(Dataset):
         clips = [self.split.clips[index] for index in indices]
         batch = Batch(self.split.read(indices), references=[clip.captions for clip in clips])
         if self.pack:
-            batch.captions = self.pack(clips, [(i, j) for i, c in enumerate(clips) for j in range(len(shown(c)))])
+            samples = [(place, caption) for place, clip in enumerate(clips) for caption in range(len(shown(clip)))]
+            batch.captions = self.pack(clips, samples)
         return batch
-
-
-class Onward(DistributedSampler):
-    """An epoch's batch numbers, counted from where the model is now.
-
-    The batches are already divided among processes. Being a `DistributedSampler` tells Lightning so.
-    """
-
-    def __init__(self, length: int, position: Callable[[], int]) -> None:
-        self.length, self.position = length, position
-
-    def __len__(self) -> int:
-        return self.length
-
-    def __iter__(self) -> Iterator[int]:
-        start = self.position()
-        return iter(range(start, start + self.length))

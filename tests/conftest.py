@@ -1,4 +1,5 @@
 import os
+import shutil
 from pathlib import Path
 
 REAL_DATA = Path(os.environ.get("VIDCAP_DATA") or "data").absolute()
@@ -27,6 +28,13 @@ def isolated(tmp_path, tmp_path_factory, monkeypatch):
 def own_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("VIDCAP_CACHE", str(tmp_path / "cache"))
     return tmp_path / "cache"
+
+
+@pytest.fixture
+def example(isolated, tmp_path, monkeypatch):
+    """A working directory with twelve clips, tiny pretrained models, their features, and finished runs."""
+    shutil.copytree(Path(__file__).parent / "formats" / "v1_methods", tmp_path, dirs_exist_ok=True)
+    monkeypatch.setenv("VIDCAP_CACHE", str(tmp_path / "cache"))
 
 
 @pytest.fixture

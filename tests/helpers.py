@@ -20,6 +20,14 @@ BACKBONE = "{type: image, model: timm/resnet18.a1_in1k, size: 32}"
 SMALL = [f"data.features.appearance={BACKBONE}", "data.frames=4", "model.width=16", "data.num_workers=0"]
 TINY = [*SMALL, "data.train_clips=12", "data.held_out_clips=7", "data.batch_size=16", "trainer.max_epochs=2"]
 TINY_SEMI = [*TINY, "data.labelled_clips=6", "model.warmup_epochs=1"]
+EXAMPLE = REPOSITORY / "tests" / "formats" / "v1_methods"  # see the fixture `example`
+EXAMPLE_DATA = {
+    "root": "clips",
+    "features": {"appearance": {"type": "image", "model": "siglip", "size": 16}},
+    "frames": 3,
+    "min_word_count": 1,
+    "max_words": 8,
+}
 
 
 def data_info(words=12, size=6, frames=5, max_words=6, sentence_size=7):

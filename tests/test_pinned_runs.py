@@ -4,22 +4,16 @@
 The two semi-supervised runs were stopped at step 25 of 40; their entries are of runs that were not stopped.
 """
 
-import shutil
 from pathlib import Path
 
 import pytest
 
-from tests.helpers import load
+from tests.helpers import EXAMPLE, load
 from vidcap.runs.loggers import read_log
 
-EXAMPLE = Path(__file__).parent / "formats" / "v1_methods"
 EXPECTED = load(EXAMPLE / "expected.json")
 
-
-@pytest.fixture(autouse=True)
-def example(isolated, tmp_path, monkeypatch):
-    shutil.copytree(EXAMPLE, tmp_path, dirs_exist_ok=True)
-    monkeypatch.setenv("VIDCAP_CACHE", str(tmp_path / "cache"))
+pytestmark = pytest.mark.usefixtures("example")
 
 
 def losses(run):

@@ -55,11 +55,8 @@ def takes_a_step(experiment, monkeypatch):
         tiny_clips(info, views[0]), captions, unlabelled=tiny_clips(info, views[1]) if needs.unlabelled else None
     )
     monkeypatch.setattr(CaptionModule, "total_batches", 10)
-    monkeypatch.setattr(
-        CaptionModule,
-        "data",
-        SimpleNamespace(epoch_length=0, training_references=lambda: {"a": ["x y"], "b": ["y"], "c": ["x"]}),
-    )
+    module.data = SimpleNamespace(epoch_length=0, references={"a": ["x y"], "b": ["y"], "c": ["x"]})
+    module.trainer = SimpleNamespace(max_epochs=1)
     if isinstance(module, SemiSupervised | SCST):
         module.warmup_steps = 0
         module.on_train_start()

@@ -1,5 +1,6 @@
 import itertools
 from collections import Counter
+from dataclasses import replace
 
 import pytest
 import torch
@@ -8,9 +9,10 @@ from hypothesis import strategies as st
 
 from tests import textbook
 from tests.helpers import built, data_info, random_clips
+from vidcap.decoding import sampling
+from vidcap.decoding.beam import beam_search
+from vidcap.decoding.ensemble import Ensemble, members_of
 from vidcap.methods import Supervised
-from vidcap.methods.captioning import members_of
-from vidcap.models import search
 
 DECODERS = ["gru", "lstm", {"type": "transformer", "layers": 2, "heads": 2}, {"type": "gru", "attention": False}]
 teams = st.sampled_from([[0], [1], [2], [3], [0, 1, 2]])
@@ -41,7 +43,7 @@ EVERY = [[*words, 0][:4] for length in range(1, 5) for words in itertools.produc
 def test_a_very_wide_beam_equals_brute_force(seed, team, penalty):
     captioner = peaked(seed, words=5, max_words=4)
     members = members_of(captioner, team, random_clips(2, 1, seed))
-    for frames, found in zip(members[0].values, search.beam(members, 200, penalty), strict=True):
+    for frames, found in zip(members[0].values, beam_search(members, 200, penalty), strict=True):
         scores = (
             log_probabilities(captioner, team, frames, EVERY).cpu() / torch.tensor([len(s) for s in EVERY]) ** penalty
         )
@@ -51,8 +53,8 @@ def test_a_very_wide_beam_equals_brute_force(seed, team, penalty):
 @given(seeds, teams, st.integers(1, 5))
 def test_a_batch_equals_one_by_one(seed, team, size):
     members = members_of(peaked(seed), team, random_clips(5, 1, seed))
-    alone = [search.beam([m._replace(values=m.values[i : i + 1]) for m in members], size, 1.0)[0] for i in range(5)]
-    assert search.beam(members, size, 1.0) == alone
+    alone = [beam_search([replace(m, values=m.values[i : i + 1]) for m in members], size, 1.0)[0] for i in range(5)]
+    assert beam_search(members, size, 1.0) == alone
     assert all(tokens[0] != 0 and 1 not in tokens and len(tokens) <= 6 for tokens in alone)
 
 
@@ -62,29 +64,29 @@ def test_poor_captions_that_end_early_do_not_cut_off_the_best(monkeypatch):
         logits[..., 0] = 3
         return logits.scatter(-1, (tokens.clamp(min=1)[..., None] + 1) % 7, 12).log_softmax(-1)
 
-    monkeypatch.setattr(search.Ensemble, "log_probs", log_probs)
-    monkeypatch.setattr(search.Ensemble, "select", lambda *_: None)
-    assert search.beam(members_of(peaked(0), [0], random_clips(1, 1)), 2, 1.0) == [[2, 3, 4, 5, 6, 0]]
+    monkeypatch.setattr(Ensemble, "log_probs", log_probs)
+    monkeypatch.setattr(Ensemble, "select", lambda *_: None)
+    assert beam_search(members_of(peaked(0), [0], random_clips(1, 1)), 2, 1.0) == [[2, 3, 4, 5, 6, 0]]
 
 
 @given(seeds)
 def test_beam_1_equals_greedy(seed):
     captioner = peaked(seed)
     members = members_of(captioner, [0], random_clips(6, 1, seed))
-    assert search.beam(members, 1) == textbook.generate(captioner, members[0].values, lambda z: z.argmax(-1))
+    assert beam_search(members, 1) == textbook.generate(captioner, members[0].values, lambda z: z.argmax(-1))
 
 
 @pytest.mark.parametrize("team", [[0], [1, 2]])
 def test_samples_follow_the_distribution(team):
     captioner = peaked(0, words=5, max_words=4)
     members = members_of(captioner, team, random_clips(1, 1))
-    counts = Counter(map(tuple, search.sample(members, 20000)))
+    counts = Counter(map(tuple, sampling.sample(members, 20000)))
     expected = log_probabilities(captioner, team, members[0].values[0], EVERY).exp().cpu()
     assert (torch.tensor([counts[tuple(s)] / 20000 for s in EVERY]) - expected).abs().max() < 0.012
 
 
 def test_seeded_samples_do_not_depend_on_the_batch():
     (member,) = members_of(peaked(0), [0], random_clips(3, 1))
-    assert search.sample([member], 4, seed=1)[8:] == search.sample(
-        [member._replace(values=member.values[2:])], 4, seed=1
+    assert sampling.sample([member], 4, seed=1)[8:] == sampling.sample(
+        [replace(member, values=member.values[2:])], 4, seed=1
     )

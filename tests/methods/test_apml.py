@@ -3,14 +3,17 @@ from dataclasses import replace
 
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 from torch.nn import functional as F
 
 from tests import textbook
 from tests.helpers import assert_close, built, gradients, random_batch
-from vidcap.losses import word_scores
+from vidcap.evaluation.masks import mask_accuracy
+from vidcap.losses import apml, apml_closed_form, logits
 from vidcap.methods import APML, Supervised
 from vidcap.models.dropout import Dropout
-from vidcap.models.masking import Mask, mask_accuracy
+from vidcap.models.masking import Mask
 
 TRANSFORMER = {"type": "transformer", "layers": 2, "heads": 2}
 
@@ -35,9 +38,19 @@ TRANSFORMER = {"type": "transformer", "layers": 2, "heads": 2}
         (["gru", "lstm"], "soft", 2, {"grounding": "x"}),
     ],
 )
-def test_loss_and_gradients_equal_the_equations(decoders, masking, views, extra, monkeypatch):
-    monkeypatch.setattr(word_scores, "CPU_LOGITS", 200)  # several chunks
-    module = built(APML, decoders=decoders, masking=masking, mimicry_weight=0.7, intrinsic_weight=1.3, **extra)
+@pytest.mark.parametrize("closed_form", [True, False])
+def test_loss_and_gradients_equal_the_equations(decoders, masking, views, extra, closed_form, monkeypatch):
+    monkeypatch.setattr(logits, "LEAST_ROWS", 1)
+    monkeypatch.setattr(logits, "CPU_LOGITS", 200)  # several chunks
+    module = built(
+        APML,
+        decoders=decoders,
+        masking=masking,
+        mimicry_weight=0.7,
+        intrinsic_weight=1.3,
+        closed_form=closed_form,
+        **extra,
+    )
     batch, sequences, clip, embeddings = random_batch(views)
     batch.clips.view_weight = 2.5
     ours = module.objective(batch)
@@ -45,6 +58,17 @@ def test_loss_and_gradients_equal_the_equations(decoders, masking, views, extra,
     for name, value in theirs.items():
         assert_close(ours[name].cpu(), torch.as_tensor(value).cpu())
     assert_close(gradients(module, ours["loss"]), gradients(module, theirs["loss"]))
+
+
+@given(st.integers(0, 1000), st.integers(1, 4), st.integers(1, 4), st.sampled_from([0.0, 0.2]))
+def test_the_closed_form_equals_the_equations(seed, decoders, views, smoothing):
+    random = torch.Generator().manual_seed(seed)
+    inputs = [3 * torch.randn(5, views, 7, generator=random, dtype=torch.float64) for _ in range(decoders)]
+    inputs = [each.requires_grad_() for each in inputs]
+    targets, weights = torch.randint(7, (5,), generator=random), apml.Weights(0.7, 1.3, 2.5, smoothing)
+    plain, fast = (form.apml_loss(inputs, targets, weights) for form in (apml, apml_closed_form))
+    torch.testing.assert_close(fast, plain)
+    torch.testing.assert_close(torch.autograd.grad(3 * fast[0], inputs), torch.autograd.grad(3 * plain[0], inputs))
 
 
 def test_drawing_one_view_has_the_expected_loss_of_all():
@@ -70,7 +94,7 @@ def test_supervised_is_cross_entropy(decoder):
 @pytest.mark.parametrize("decoder", ["gru", {"type": "lstm", "attention": False}, TRANSFORMER])
 def test_a_masked_frame_has_no_influence(decoder):
     module, (batch, *_) = built(Supervised, decoders=[decoder]), random_batch()
-    memory, _ = module.watch(batch.clips, batch.captions)
+    memory, _ = module.encode(batch.clips, batch.captions)
     memory.masked = (torch.arange(5, device=module.device) == 3).expand(6, 5)
     (gradient,) = torch.autograd.grad(module.cross_entropy(memory, batch.captions), memory.values)
     assert [bool(gradient[:, :, frame].any()) for frame in range(5)] == [True, True, True, False, True]
@@ -79,7 +103,7 @@ def test_a_masked_frame_has_no_influence(decoder):
 @pytest.mark.parametrize(("kind", "asked"), list(itertools.product(["hard", "random"], [2, 5, 9])))
 def test_masking_never_hides_every_frame(kind, asked):
     module, (batch, *_) = built(Supervised, masking={"type": kind, "frames": asked}), random_batch()
-    assert module.watch(batch.clips, batch.captions)[1].masked.sum(1).tolist() == [min(asked, 4)] * 6
+    assert module.encode(batch.clips, batch.captions)[1].masked.sum(1).tolist() == [min(asked, 4)] * 6
 
 
 def test_dropout_drops_its_share_and_keeps_the_mean():

@@ -10,8 +10,9 @@ from torch.nn import functional as F
 from tests import textbook
 from tests.helpers import assert_close, built, data_info, gradients, random_batch, random_clips
 from vidcap.core.batch import Clips
+from vidcap.decoding import sampling
+from vidcap.decoding.ensemble import Member
 from vidcap.methods import SCSSL, UDA, MeanTeacher, PiModel, PseudoLabel
-from vidcap.models import search
 
 TRANSFORMER = {"type": "transformer", "layers": 1, "heads": 2}
 
@@ -40,11 +41,11 @@ def test_loss_and_gradients_equal_algorithm_1(options, monkeypatch):
     batch, sequences, clip, _ = random_batch()
     dropping = options.get("augmentation") == "random_drop"
     batch.unlabelled = random_clips(7, 1 if dropping else 4, seed=1)
-    sampled, memories = spy(monkeypatch, search, "sample"), spy(monkeypatch, module, "encode_views")
+    sampled, memories = spy(monkeypatch, sampling, "sample"), spy(monkeypatch, module, "encode_views")
     ours = module.objective(batch)
 
     unlabelled = batch.unlabelled.features["x"].expand(-1, 4, -1, -1)
-    greedy = search.greedy([search.Member(module.captioner, 0, memories[0].values[:, 0])])
+    greedy = sampling.greedy([Member(module.captioner, 0, memories[0].values[:, 0])])
     progress = {"run": 110 / 10000, "joint": 10 / 9900, "none": None}[module.annealing]
     labelled = batch.clips.features["x"][clip, 0]
     theirs = textbook.sc_ssl(
@@ -121,20 +122,20 @@ def test_baselines_equal_their_definitions(method):
 def test_agreement_is_reinforce_on_cider_against_the_warm_ups_captions_of_another_view(monkeypatch):
     module, clips = built(SCSSL, reward="agreement", dropout=0.5), random_clips(3, 2)
     words, captioner = module.vocabulary.words, module.captioner
-    module.warmup, module.batches_done, module.frequencies = 5, 5, None
+    module.warmup, module.batches_done = 5, 5
     with torch.no_grad():
         captioner.heads[0].weight *= 2  # what the warm-up learned
         warmed_up = copy.deepcopy(captioner).eval()
         module.unlabelled_objective(clips)
         module.batches_done, captioner.heads[0].weight[:] = 6, -captioner.heads[0].weight
-    drawn = spy(monkeypatch, search, "sample")
+    drawn = spy(monkeypatch, sampling, "sample")
     torch.manual_seed(1)
     ours = module.unlabelled_objective(clips)["unlabelled"]
 
     witnesses, candidates = drawn
     torch.manual_seed(1)
     frames = textbook.encode(warmed_up, clips.features["x"][:, 1])
-    assert witnesses == search.sample([search.Member(warmed_up, 0, frames)], 12)
+    assert witnesses == sampling.sample([Member(warmed_up, 0, frames)], 12)
     texts = [[" ".join(words[token] for token in tokens) for tokens in each] for each in (witnesses, candidates)]
     references = {clip: texts[0][12 * clip : 12 * clip + 12] for clip in range(3)}
     rewards = [Cider().compute_score(references, {c: [texts[1][4 * c + k]] for c in range(3)})[1] for k in range(4)]

@@ -7,10 +7,11 @@ from pycocoevalcap.cider.cider import Cider
 from tests import textbook
 from tests.helpers import TINY, assert_close, built, gradients, load, random_batch, random_clips
 from tests.methods.test_sc_ssl import spy
+from vidcap.decoding import sampling
+from vidcap.decoding.ensemble import members_of
+from vidcap.decoding.search import Search, count_frequencies
 from vidcap.methods import SCST, Supervised
-from vidcap.methods.captioning import Search, members_of, reward_words
-from vidcap.metrics.cider import CiderD, Frequencies
-from vidcap.models import search
+from vidcap.metrics.cider import CiderD
 
 REFERENCES = {f"clip{i}": [f"w{i} w{i + 1} w5", f"w{i + 4} w2"] for i in range(4)}
 
@@ -18,7 +19,7 @@ REFERENCES = {f"clip{i}": [f"w{i} w{i + 1} w5", f"w{i + 4} w2"] for i in range(4
 def test_the_gradient_is_reinforce_on_pycocoevalcaps_cider_with_the_end_token(monkeypatch):
     module, (batch, *_) = built(SCST, samples=3, dropout=0.5), random_batch()
     module.reward_against(REFERENCES)
-    drawn = spy(monkeypatch, search, "sample")
+    drawn = spy(monkeypatch, sampling, "sample")
     ours = module.objective(batch)["loss"]
 
     captioner, references = (
@@ -50,9 +51,9 @@ def test_consensus_beats_beam_search_against_fresh_samples():
     captioner = built(Supervised).captioner.eval()
     members, frequencies = (
         members_of(captioner, [0], random_clips(20, 1)),
-        Frequencies.count(reward_words(REFERENCES, "en")),
+        count_frequencies(REFERENCES, captioner.tokenizer),
     )
-    fresh = [[captioner.vocabulary.words[t] for t in tokens] for tokens in search.sample(members, 200, seed=5)]
+    fresh = [[captioner.vocabulary.words[t] for t in tokens] for tokens in sampling.sample(members, 200, seed=5)]
     cider = CiderD([fresh[start : start + 200] for start in range(0, 4000, 200)], frequencies)
     consensus = Search.from_state(Search(3, 1.0, 100, frequencies).state())
     assert consensus.frequencies == frequencies

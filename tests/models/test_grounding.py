@@ -19,10 +19,10 @@ from tests.helpers import (
     tiny_image_text_model,
     weights,
 )
+from vidcap.decoding.beam import beam_search
+from vidcap.decoding.ensemble import members_of
 from vidcap.features.prompts import embed_phrases
 from vidcap.methods import Supervised
-from vidcap.methods.captioning import members_of
-from vidcap.models import search
 from vidcap.models.grounding import Grounding
 
 
@@ -43,7 +43,7 @@ def test_grounded_search_equals_brute_force(team):
     captioner, clips = module.captioner.eval().requires_grad_(False), random_clips(6, 1)
     captioner.grounding.directions *= 10
     targets, real = textbook.pad(EVERY, module.device)
-    found = search.beam(members_of(captioner, team, clips), 200, 1.0)
+    found = beam_search(members_of(captioner, team, clips), 200, 1.0)
     for features, tokens in zip(clips.features["x"], found, strict=True):
         features = features.expand(len(EVERY), -1, -1)
         frames, evidence = textbook.encode(captioner, features), textbook.word_evidence(captioner, features)

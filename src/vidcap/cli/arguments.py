@@ -3,7 +3,7 @@
 import argparse
 
 import vidcap
-from vidcap.cli import captions, scoring, studies, training
+from vidcap.cli import captions, check, models, scoring, studies, training
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -11,7 +11,9 @@ def build_parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=vidcap.__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     training.register(commands)
+    check.register(commands)
     captions.register(commands)
+    models.register(commands)
     scoring.register(commands)
     studies.register(commands)
     return parser

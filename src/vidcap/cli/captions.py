@@ -21,6 +21,7 @@ def register(commands: Commands) -> None:
     )
     command.add_argument("--beam-size", type=int)
     command.add_argument("--device", help="such as cpu or cuda:1")
+    command.add_argument("--trust", action="store_true", help="let an exported model name classes from outside vidcap")
     command.add_argument("--json", action="store_true", help="print one JSON object a line")
 
 
@@ -34,7 +35,10 @@ def caption(options: argparse.Namespace) -> int:
     from vidcap.inference import VideoCaptioner
     from vidcap.video.reader import UnreadableVideo
 
-    captioner, status = VideoCaptioner([options.run, *options.others], options.device, options.beam_size), 0
+    captioner, status = (
+        VideoCaptioner([options.run, *options.others], options.device, options.beam_size, options.trust),
+        0,
+    )
     for video in videos:
         try:
             text = captioner(video)

@@ -7,13 +7,11 @@ Shapes, here and everywhere:
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, fields, replace
-from typing import Any, Protocol, Self
+from typing import Any, Self
 
 import numpy as np
 import torch
 from torch import Tensor
-
-from vidcap.text.vocabulary import END, Vocabulary
 
 
 @dataclass
@@ -21,6 +19,8 @@ class _Tensors:
     """Lets Lightning move a batch, and the loader pin it."""
 
     def to(self, device: torch.device | str, non_blocking: bool = False) -> Self:
+        """A copy to a GPU never waits for it. Lightning would ask for that with plain tensors only."""
+        non_blocking = non_blocking or torch.device(device).type == "cuda"
         return self._map(lambda tensor: tensor.to(device, non_blocking=non_blocking))
 
     def pin_memory(self) -> Self:
@@ -49,7 +49,7 @@ class Clips(_Tensors):
 class Captions(_Tensors):
     """Captions packed by time: every first token, then every second one, longest caption first."""
 
-    inputs: Tensor  # (P,) the token before each target; END stands before the first
+    inputs: Tensor  # (P,) the token before each target
     targets: Tensor  # (P,)
     row: Tensor  # (P,) each token's caption
     position: Tensor  # (P,) each token's place in its caption, from 0
@@ -60,10 +60,11 @@ class Captions(_Tensors):
     described: Tensor | None = None  # (B, N) the frames that each caption is about, where the data says
 
     @classmethod
-    def pack(cls, sequences: Sequence[Sequence[int]], clips: Sequence[int]) -> Self:
+    def pack(cls, sequences: Sequence[Sequence[int]], clips: Sequence[int], start: int = 0) -> Self:
+        """`clips` has each sequence's clip, and `start` is the input before a first token."""
         lengths = np.array([len(sequence) for sequence in sequences])
         order = np.argsort(-lengths, kind="stable")
-        padded = np.full((len(sequences), lengths.max() + 1), END)
+        padded = np.full((len(sequences), lengths.max() + 1), start)
         for row, index in enumerate(order):
             padded[row, 1 : lengths[index] + 1] = sequences[index]
         present = np.arange(lengths.max())[:, None] < lengths[order]
@@ -108,6 +109,8 @@ class Needs:
     unlabelled_views: int | None = 0
     warmup_epochs: int = 0  # batches hold no unlabelled clips until these epochs and steps have passed
     warmup_steps: int = 0
+    vocabulary: bool = True  # False for a network that brings its own tokenizer
+    training: bool = True  # False for a method that is only scored
 
     def warmup(self, steps_per_epoch: int) -> int:
         return self.warmup_epochs * steps_per_epoch + self.warmup_steps
@@ -117,35 +120,25 @@ class Needs:
 class DataInfo:
     """What a model must know of its data. Plain values, kept in every checkpoint."""
 
-    words: list[str]
+    words: list[str]  # the tokens, as text
     language: str
     max_words: int
     frames: int
     recipes: dict[str, dict[str, Any]]  # by source: how its features are made
     sizes: dict[str, int]  # by source: D
     sentence_size: int = 0
+    tokenizer: dict[str, Any] = field(default_factory=lambda: {"type": "words", "version": 1})
 
 
-class Learner(Protocol):
-    """A method, as its data module sees it."""
+@dataclass(frozen=True)
+class DataSummary:
+    """What a data module gives a method once its features are ready."""
 
-    batches_done: int
+    info: DataInfo
+    epoch_length: int
+    references: dict[str, list[str]]  # the training captions, by clip
+    fingerprints: dict[str, dict[str, list[int]]]  # by split and clip: hashes of its content
+    plain_batches: Callable[[str], Iterator[Batch]]  # every clip of a split once
 
-    @property
-    def needs(self) -> Needs: ...
-
-    @property
-    def vocabulary(self) -> Vocabulary: ...
-
-
-class DataSource(Protocol):
-    """A data module, as a method sees it."""
-
-    @property
-    def epoch_length(self) -> int: ...
-
-    def describe(self) -> DataInfo: ...
-
-    def training_references(self) -> dict[str, list[str]]: ...
-
-    def plain_batches(self, split: str) -> Iterator[Batch]: ...
+    def training_references(self) -> dict[str, list[str]]:
+        return self.references

@@ -8,7 +8,7 @@ import torch
 
 from vidcap.core.errors import VidcapError, check_format, require
 
-FORMAT = 1
+FORMAT = 2
 BEST = Path("checkpoints/best.ckpt")  # in a run folder
 LAST = Path("checkpoints/last.ckpt")
 

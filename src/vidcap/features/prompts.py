@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 from torch.nn import functional as F
-from tqdm import tqdm
 
 from vidcap.core.errors import require
-from vidcap.features.pretrained import loading, model_json, weights_digest
+from vidcap.core.progress import progress
+from vidcap.features.pretrained import load_pretrained, loading, model_json, weights_digest
 from vidcap.features.store import Store, keys_of
 
 PROMPT = "a photo of {}."
@@ -31,16 +31,16 @@ def embed_phrases(model: str, phrases: Sequence[str], device: torch.device | str
     if missing := [batch for batch in batches if not store.has(keys[batch]).all()]:
         from transformers import AutoModel, AutoTokenizer
 
+        network = load_pretrained(AutoModel, model).eval()
+        del network.vision_model
         with loading(model):
-            network = AutoModel.from_pretrained(model, dtype=torch.float32).eval()
-            del network.vision_model
             length = network.config.text_config.max_position_embeddings  # SigLIP was trained on full padding
             tokens = AutoTokenizer.from_pretrained(model)(
                 prompts, padding="max_length", truncation=True, max_length=length, return_tensors="pt"
             )["input_ids"]
         network.to(device)
         with store:
-            for batch in tqdm(missing, desc="Embedding words", mininterval=1):
+            for batch in progress(missing, "Embedding words", "batch"):
                 texts = network.get_text_features(input_ids=tokens[batch].to(device)).pooler_output
                 store.add(keys[batch, 0], (F.normalize(texts, dim=-1) * network.logit_scale.exp())[:, None], model)
     return store.read(keys)[:, 0, 0].float()

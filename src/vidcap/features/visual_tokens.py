@@ -1,28 +1,36 @@
 """What a pretrained vision-language model's vision tower and projector make of each frame."""
 
 import inspect
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from vidcap.core.errors import require_at_least
-from vidcap.features.backbones import Backbone
-from vidcap.features.pretrained import loading
+from vidcap.features.backbones import FrameBackbone
+from vidcap.features.precision import Precision
+from vidcap.features.pretrained import load_pretrained, loading
 from vidcap.video.views import Framing
 
 
-class VisualTokens(Backbone):
+class VisualTokens(FrameBackbone):
     """The tokens that stand for a frame in the model's prompt, as one vector of tokens x width.
 
     Args:
         model: An image-text-to-text model of transformers, by hub name or folder.
         size: Frames are squeezed to a square of this side. Keep to the size that the model was trained on.
+        precision: Of the arithmetic. `auto` is 16 bits on devices where that is faster.
     """
 
-    def __init__(self, model: str = "HuggingFaceTB/SmolVLM2-256M-Video-Instruct", size: int = 512) -> None:
+    def __init__(
+        self,
+        model: str = "HuggingFaceTB/SmolVLM2-256M-Video-Instruct",
+        size: int = 512,
+        precision: Precision = "float32",
+    ) -> None:
         super().__init__()
         require_at_least(16, size=size)
-        self.model, self.size = model, size
+        self.model, self.size, self.arithmetic = model, size, precision
 
     def framing(self, frames: int) -> Framing:
         return Framing(frames, self.size)
@@ -30,13 +38,13 @@ class VisualTokens(Backbone):
     def load(self) -> None:
         from transformers import AutoModelForImageTextToText, AutoProcessor
 
+        self.network: Any = load_pretrained(AutoModelForImageTextToText, self.model)
         with loading(self.model):
-            self.network = AutoModelForImageTextToText.from_pretrained(self.model, dtype=torch.float32)
             self.processor = AutoProcessor.from_pretrained(self.model).image_processor
 
     def forward(self, pixels: Tensor) -> Tensor:
         options = {"do_image_splitting": False} if hasattr(self.processor, "do_image_splitting") else {}
-        inputs = self.processor(list(pixels), do_resize=False, return_tensors="pt", **options)
+        inputs = self.processor(list(pixels), do_resize=False, return_tensors="pt", **options).to(pixels.device)
         accepted = inspect.signature(self.network.get_image_features).parameters
         output = self.network.get_image_features(**{name: inputs[name] for name in inputs if name in accepted})
-        return torch.stack([tokens.flatten() for tokens in output.pooler_output])
+        return torch.cat(list(output.pooler_output)).reshape(len(pixels), -1)

@@ -6,7 +6,8 @@ from typing import Any
 from vidcap.core.batch import Batch, Needs
 from vidcap.core.errors import require_at_least
 from vidcap.core.parts import Spec
-from vidcap.losses.apml import Weights, apml_loss
+from vidcap.losses import apml, apml_closed_form
+from vidcap.losses.logits import sum_over_chunks
 from vidcap.methods.base import CaptionModule, Terms
 
 
@@ -19,6 +20,8 @@ class APML(CaptionModule):
         intrinsic_weight: Of the KL from the plain view to the augmented ones (lambda 2).
         views_per_step: Draw this many of the K views each step, weighted to keep the expected loss.
             By default all are used; 0 gives plain mutual learning.
+        closed_form: Compute the gradient by its formula. False runs the equations as the paper writes them, which
+            is slower and gives the same gradient.
     """
 
     def __init__(
@@ -27,17 +30,16 @@ class APML(CaptionModule):
         mimicry_weight: float = 0.177,
         intrinsic_weight: float = 0.177,
         views_per_step: int | None = None,
+        closed_form: bool = True,
         **kwargs: Any,
     ) -> None:
         super().__init__(decoders=decoders or ["gru", "gru"], **kwargs)
-        require_at_least(
-            0, mimicry_weight=mimicry_weight, intrinsic_weight=intrinsic_weight, views_per_step=views_per_step
-        )
-        self.mimicry_weight, self.intrinsic_weight, self.views_per_step = (
-            mimicry_weight,
-            intrinsic_weight,
-            views_per_step,
-        )
+        require_at_least(0, mimicry_weight=mimicry_weight, intrinsic_weight=intrinsic_weight)
+        require_at_least(0, views_per_step=views_per_step)
+        self.mimicry_weight = mimicry_weight
+        self.intrinsic_weight = intrinsic_weight
+        self.views_per_step = views_per_step
+        self.apml_loss = apml_closed_form.apml_loss if closed_form else apml.apml_loss
 
     @property
     def needs(self) -> Needs:
@@ -46,8 +48,14 @@ class APML(CaptionModule):
     def objective(self, batch: Batch) -> Terms:
         captions = batch.captions
         assert captions is not None
-        memory, mask = self.watch(batch.clips, captions)
-        weights = Weights(self.mimicry_weight, self.intrinsic_weight, batch.clips.view_weight, self.label_smoothing)
-        loss, terms = apml_loss(self.captioner.word_scores(memory, captions), captions.targets, weights)
-        named = dict(zip(("cross_entropy", "mimicry", "intrinsic"), terms / len(captions), strict=True))
-        return {"loss": loss / len(captions) + mask.loss, **named, **mask.terms}
+        memory, mask = self.encode(batch.clips, captions)
+        weights = apml.Weights(
+            self.mimicry_weight, self.intrinsic_weight, batch.clips.view_weight, self.label_smoothing
+        )
+        totals = sum_over_chunks(
+            lambda logits, tokens: self.apml_loss(logits, captions.targets[tokens], weights),
+            self.captioner.lazy_logits(memory, captions),
+        )
+        loss, cross_entropy, mimicry, intrinsic = totals / len(captions)
+        terms = {"cross_entropy": cross_entropy.detach(), "mimicry": mimicry.detach(), "intrinsic": intrinsic.detach()}
+        return {"loss": loss + mask.loss, **terms, **mask.terms}

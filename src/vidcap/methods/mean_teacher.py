@@ -6,9 +6,9 @@ import torch
 
 from vidcap.core.batch import Clips, DataInfo
 from vidcap.core.errors import require_share
-from vidcap.methods.averaging import frozen_copy, update_average
 from vidcap.methods.base import Terms
 from vidcap.methods.semi_supervised import SemiSupervised
+from vidcap.models.averaging import frozen_copy, update_average
 
 
 class MeanTeacher(SemiSupervised):

@@ -7,15 +7,15 @@ from torch import Tensor
 
 from vidcap.core.batch import Captions, Clips, DataInfo
 from vidcap.core.errors import require, require_at_least
+from vidcap.decoding import sampling
+from vidcap.decoding.consensus import samples_as_references
+from vidcap.decoding.ensemble import Member
 from vidcap.losses.policy import policy_loss
 from vidcap.losses.sc_ssl import consistency_distance, temporal_weights
-from vidcap.methods.averaging import frozen_copy
 from vidcap.methods.base import Terms
-from vidcap.methods.captioning import reward_words, samples_as_references
-from vidcap.methods.self_critical import cider_policy_loss
+from vidcap.methods.scst import self_critical_loss
 from vidcap.methods.semi_supervised import SemiSupervised
-from vidcap.metrics.cider import Frequencies
-from vidcap.models import search
+from vidcap.models.averaging import frozen_copy
 from vidcap.models.captioner import without_dropout
 from vidcap.models.decoder import Memory
 
@@ -49,54 +49,59 @@ class SCSSL(SemiSupervised):
             reward != "agreement" or (self.augmentation == "auto_augment" and baseline and temporal_weights),
             "model.reward=agreement needs model.augmentation, baseline and temporal_weights at their defaults",
         )
-        self.views_per_step, self.reward = 1 if reward == "agreement" else views_per_step, reward
+        self.views_per_step = 1 if reward == "agreement" else views_per_step
+        self.reward = reward
         self.baseline, self.temporal_weights = baseline, temporal_weights
 
     @property
     def views(self) -> int | None:
         return self.views_per_step or (RANDOM_DROP_VIEWS if self.augmentation == "random_drop" else None)
 
+    def unlabelled_objective(self, clips: Clips) -> Terms:
+        """Algorithm 1. Dropout is off, or the distances would measure it."""
+        captioner = self.captioner
+        with without_dropout(captioner):
+            plain = self.encode_views(clips, slice(1))
+            if self.reward == "agreement":
+                return self._agreement(clips, plain)
+            sampled, reward, terms = self._sample_and_reward(clips, plain)
+            (policy,) = captioner.lazy_logits(plain, sampled)
+            loss = policy_loss(policy, sampled, reward, captioner.forbidden, captioner.tokenizer.end)  # Eq. 8
+        return {"unlabelled": loss, "reward": reward.mean(), **terms}
+
+    @torch.no_grad()
+    def _sample_and_reward(self, clips: Clips, plain: Memory) -> tuple[Captions, Tensor, Terms]:
+        views = self.encode_views(clips)
+        model = [Member(self.captioner, 0, plain.values[:, 0])]
+        sampled = self.pack(sampling.sample(model))
+        reward = self.distance(views, sampled)
+        terms = {"sampled_distance": reward.mean(), "caption_length": self.mean_length(sampled)}
+        if self.baseline:
+            baseline = self.distance(views, self.pack(sampling.greedy(model)))
+            reward = reward - baseline  # Eq. 11
+            terms["greedy_distance"] = baseline.mean()
+        return sampled, reward if self.reward == "larger" else -reward, terms
+
     def distance(self, memory: Memory, captions: Captions) -> Tensor:
         """Eq. 10: each caption's consistency distance, averaged over the augmented views."""
-        per_token = consistency_distance(self.captioner.word_scores(memory, captions)[0])
+        (logits,) = self.captioner.lazy_logits(memory, captions)
+        per_token = consistency_distance(logits)
         if self.temporal_weights:
-            per_token = per_token * temporal_weights(captions, self.vocabulary.max_words)
+            per_token = per_token * temporal_weights(captions, self.captioner.tokenizer.max_words)
         return captions.totals(per_token)
+
+    # The `agreement` reward, which is not the paper's
 
     def build(self, data: DataInfo) -> None:
         super().build(data)
         if self.reward == "agreement":  # a model that is its own witness ends up with one caption for all clips
             self.witness = frozen_copy(self.captioner)
 
-    def on_train_start(self) -> None:
-        super().on_train_start()
-        if self.reward == "agreement":
-            self.frequencies = Frequencies.count(
-                reward_words(self.data.training_references(), self.vocabulary.language)
-            )
-
     def _agreement(self, clips: Clips, plain: Memory) -> Terms:
         if self.batches_done == self.warmup:
             self.witness.load_state_dict(self.captioner.state_dict())
         witness = self.witness.eval()
-        augmented = search.Member(witness, 0, self.encode_views(clips, slice(1, 2), witness).values[:, 0])
-        cider, numbers = samples_as_references([augmented], WITNESSES, self.frequencies), range(len(clips.ids))
-        loss, reward = cider_policy_loss(self.captioner, 0, plain, CANDIDATES, cider, numbers)
+        augmented = self.encode_views(clips, slice(1, 2), witness).values[:, 0]
+        cider = samples_as_references([Member(witness, 0, augmented)], WITNESSES, self.search.frequencies)
+        loss, reward = self_critical_loss(self.captioner, 0, plain, CANDIDATES, cider, range(len(clips.ids)))
         return {"unlabelled": loss, "reward": reward}
-
-    def unlabelled_objective(self, clips: Clips) -> Terms:
-        with without_dropout(self.captioner):
-            plain = self.encode_views(clips, slice(1))
-            if self.reward == "agreement":
-                return self._agreement(clips, plain)
-            with torch.no_grad():
-                views, model = (self.encode_views(clips), [search.Member(self.captioner, 0, plain.values[:, 0])])
-                sampled = self.pack(search.sample(model))
-                reward = self.distance(views, sampled)
-                terms = {"sampled_distance": reward.mean(), "caption_length": self.mean_length(sampled)}
-                if self.baseline:
-                    baseline = self.distance(views, self.pack(search.greedy(model)))
-                    reward, terms["greedy_distance"] = reward - baseline, baseline.mean()
-                reward = reward if self.reward == "larger" else -reward
-            loss = policy_loss(self.captioner.logits(plain, sampled)[:, 0], sampled, reward)
-        return {"unlabelled": loss, "reward": reward.mean(), **terms}

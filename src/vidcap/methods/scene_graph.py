@@ -28,7 +28,7 @@ class SceneGraphClassifiers(pl.LightningModule):
         super().__init__()
         require_at_least(1, width=width)
         self.width, self.learning_rate = width, learning_rate
-        self.figures: dict[str, float] = {}
+        self.diagnostics: dict[str, float] = {}
 
     def setup(self, stage: str) -> None:
         data = cast(Any, self.trainer).datamodule
@@ -67,11 +67,11 @@ class SceneGraphClassifiers(pl.LightningModule):
     def on_validation_epoch_end(self) -> None:
         for kind, counts in self.counts.items():
             right, seen = self.trainer.strategy.reduce(counts, reduce_op="sum")
-            self.figures[f"{kind}_accuracy"] = float(right.sum() / seen.sum().clamp(min=1))
-            self.figures[f"{kind}_commonest"] = float(seen.max() / seen.sum().clamp(min=1))
-        mean = sum(self.figures[f"{kind}_accuracy"] for kind in KINDS) / len(KINDS)
-        self.log_dict({f"val/{name}": value for name, value in (self.figures | {"accuracy": mean}).items()})
+            self.diagnostics[f"{kind}_accuracy"] = float(right.sum() / seen.sum().clamp(min=1))
+            self.diagnostics[f"{kind}_commonest"] = float(seen.max() / seen.sum().clamp(min=1))
+        mean = sum(self.diagnostics[f"{kind}_accuracy"] for kind in KINDS) / len(KINDS)
+        self.log_dict({f"val/{name}": value for name, value in (self.diagnostics | {"accuracy": mean}).items()})
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        entry = {"format": FORMAT, "detector": self.detector, "classifiers": self.sizes, "figures": self.figures}
+        entry = {"format": FORMAT, "detector": self.detector, "classifiers": self.sizes, "figures": self.diagnostics}
         checkpoint["vidcap"] = entry

@@ -1,16 +1,20 @@
 """SCST, from "Self-critical Sequence Training for Image Captioning"."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from vidcap.core.batch import Batch
 from vidcap.core.errors import require_at_least
+from vidcap.decoding import sampling
+from vidcap.decoding.ensemble import Member
+from vidcap.decoding.search import reference_words
+from vidcap.losses.policy import policy_loss
 from vidcap.methods.base import CaptionModule, Terms
-from vidcap.methods.captioning import reward_words
-from vidcap.methods.self_critical import cider_policy_loss
 from vidcap.metrics.cider import CiderD
-from vidcap.models.captioner import without_dropout
+from vidcap.models.captioner import Captioner, without_dropout
 from vidcap.models.decoder import Memory
 
 
@@ -34,25 +38,43 @@ class SCST(CaptionModule):
         self.samples, self.cross_entropy_weight = samples, cross_entropy_weight
 
     def on_train_start(self) -> None:
-        self.reward_against(self.data.training_references())
+        self.reward_against(self.data.references)
 
     def reward_against(self, references: dict[str, list[str]]) -> None:
-        self.cider = CiderD(reward_words(references, self.vocabulary.language))
+        self.cider = CiderD(reference_words(references, self.captioner.tokenizer))
         self.clip_numbers = {clip: number for number, clip in enumerate(references)}
 
     def objective(self, batch: Batch) -> Terms:
         assert batch.captions is not None
-        captioner, numbers = self.captioner, [self.clip_numbers[clip] for clip in batch.clips.ids]
-        with without_dropout(captioner):
-            memory = Memory(captioner.encode(batch.clips))
-            each = [
-                cider_policy_loss(captioner, index, memory, self.samples, self.cider, numbers)
-                for index in range(len(captioner.decoders))
-            ]
-        losses, rewards = map(torch.stack, zip(*each, strict=True))
-        terms = {"policy": losses.sum() / len(numbers), "reward": rewards.mean()}
+        numbers = [self.clip_numbers[clip] for clip in batch.clips.ids]
+        losses, rewards = [], []
+        with without_dropout(self.captioner):
+            memory = Memory(self.captioner.encode(batch.clips))
+            for decoder in range(len(self.captioner.decoders)):
+                loss, reward = self_critical_loss(self.captioner, decoder, memory, self.samples, self.cider, numbers)
+                losses.append(loss)
+                rewards.append(reward)
+        terms = {"policy": torch.stack(losses).sum() / len(numbers), "reward": torch.stack(rewards).mean()}
         if not (self.cross_entropy_weight or self.masker):
             return {"loss": terms["policy"], **terms}
-        memory, mask = self.watch(batch.clips, batch.captions)
+
+        memory, mask = self.encode(batch.clips, batch.captions)
         terms |= {"cross_entropy": self.cross_entropy(memory, batch.captions), **mask.terms}
         return {"loss": terms["policy"] + self.cross_entropy_weight * (terms["cross_entropy"] + mask.loss), **terms}
+
+
+def self_critical_loss(
+    captioner: Captioner, decoder: int, memory: Memory, samples: int, cider: CiderD, numbers: Sequence[int]
+) -> tuple[Tensor, Tensor]:
+    """The loss, summed over the clips of `memory`, and the mean reward. `numbers` are their places in `cider`."""
+    tokenizer = captioner.tokenizer
+    sampled = sampling.sample([Member(captioner, decoder, memory.values[:, 0])], samples)
+    clips = [place // samples for place in range(len(sampled))]
+    scores = cider([tokenizer.generated_words(tokens) for tokens in sampled], [numbers[clip] for clip in clips])
+    reward = torch.from_numpy(scores).float().view(-1, samples).to(memory.values.device, non_blocking=True)
+
+    # A reward less the mean of the clip's other rewards, and divided by the number of samples.
+    advantage = (reward - reward.mean(1, keepdim=True)).flatten() / (samples - 1)
+    captions = captioner.pack(sampled, clips)
+    (policy,) = captioner.lazy_logits(memory, captions, [decoder])
+    return policy_loss(policy, captions, advantage, captioner.forbidden, tokenizer.end), reward.mean()

@@ -8,9 +8,11 @@ from torch import Tensor
 
 from vidcap.core.batch import Batch, Captions, Clips, DataInfo, Needs
 from vidcap.core.errors import require, require_at_least, require_share
+from vidcap.decoding import sampling
+from vidcap.decoding.ensemble import Member
 from vidcap.losses.sc_ssl import annealed_cross_entropy
 from vidcap.methods.base import CaptionModule, Terms
-from vidcap.models import search
+from vidcap.methods.schedule import has_time_limit
 from vidcap.models.captioner import Captioner, without_dropout
 from vidcap.models.decoder import Memory
 
@@ -61,8 +63,13 @@ class SemiSupervised(CaptionModule):
     @property
     def needs(self) -> Needs:
         stored = self.views if self.augmentation == "auto_augment" else 0
-        warmup: dict[str, Any] = {"warmup_epochs": self.warmup_epochs, "warmup_steps": self.warmup_steps}
-        return replace(super().needs, unlabelled=True, unlabelled_views=stored, **warmup)
+        return replace(
+            super().needs,
+            unlabelled=True,
+            unlabelled_views=stored,
+            warmup_epochs=self.warmup_epochs,
+            warmup_steps=self.warmup_steps,
+        )
 
     def check_plan(self, outline: DataInfo, max_epochs: int | None) -> None:
         super().check_plan(outline, max_epochs)
@@ -73,10 +80,19 @@ class SemiSupervised(CaptionModule):
 
     def on_train_start(self) -> None:
         self.warmup = self.needs.warmup(self.data.epoch_length)
-        require(
-            self.warmup < self.total_batches,
-            f"the warm-up takes {self.warmup} steps, but the run only {self.total_batches}",
-        )
+        if self.trainer.max_epochs != -1 or self.trainer.max_steps != -1:
+            require(
+                self.warmup < self.total_batches,
+                f"the warm-up takes {self.warmup} steps, but the run only {self.total_batches}",
+            )
+        else:
+            require(
+                self.annealing == "none" or has_time_limit(self.trainer),
+                "model.annealing needs the run to have an end; set trainer.max_steps or trainer.max_time",
+            )
+
+    def scheduled_options(self) -> list[str]:
+        return [*super().scheduled_options(), "model.joint_learning_rate"]
 
     def current_learning_rate(self) -> float:
         if self.batches_done < self.warmup:
@@ -84,12 +100,13 @@ class SemiSupervised(CaptionModule):
         return self.joint_learning_rate * self.decay(self._progress(-self.warmup))
 
     def _progress(self, offset: int) -> float:
+        """The share of the run that is done, on a clock that starts `offset` batches earlier."""
         return (self.batches_done + offset) / (self.total_batches + offset)
 
     def objective(self, batch: Batch) -> Terms:
         captions = batch.captions
         assert captions is not None
-        memory, mask = self.watch(batch.clips, captions)
+        memory, mask = self.encode(batch.clips, captions)
         terms = dict(mask.terms)
         if self.annealing == "none" or self.batches_done < self.warmup:
             terms["cross_entropy"] = self.cross_entropy(memory, captions)
@@ -115,7 +132,8 @@ class SemiSupervised(CaptionModule):
             return Memory(captioner.encode(replace(clips, features=features)))
         values = captioner.encode(clips)
         draws = torch.rand(len(values), 1 + (self.views or 0), values.shape[2], device=values.device)
-        dropped = (draws < self.drop_probability) & (draws < draws.amax(-1, keepdim=True))  # never all
+        # (C, V, N). The frame with the highest draw stays, so that a view never loses all.
+        dropped = (draws < self.drop_probability) & (draws < draws.amax(-1, keepdim=True))
         dropped[:, 0] = False
         dropped = dropped[:, views]
         return Memory(values.expand(-1, dropped.shape[1], -1, -1), dropped)
@@ -124,15 +142,14 @@ class SemiSupervised(CaptionModule):
     def greedy_captions(self, clips: Clips) -> Captions:
         with without_dropout(self.captioner):
             values = self.encode_views(clips, slice(1)).values[:, 0]
-            return self.pack(search.greedy([search.Member(self.captioner, 0, values)]))
+            return self.pack(sampling.greedy([Member(self.captioner, 0, values)]))
 
     def pack(self, sequences: list[list[int]]) -> Captions:
         """One generated caption for each clip."""
-        return Captions.pack(sequences, range(len(sequences))).to(self.device)
+        return self.captioner.pack(sequences, range(len(sequences)))
 
-    @staticmethod
-    def mean_length(captions: Captions) -> Tensor:
-        return captions.targets.count_nonzero() / len(captions)
+    def mean_length(self, captions: Captions) -> Tensor:
+        return (captions.targets != self.captioner.tokenizer.end).sum() / len(captions)
 
 
 class LabelledOnly(SemiSupervised):

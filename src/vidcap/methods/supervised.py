@@ -26,10 +26,11 @@ class Supervised(CaptionModule):
 
     def objective(self, batch: Batch) -> Terms:
         assert batch.captions is not None
-        memory, mask = self.watch(batch.clips, batch.captions)
+        memory, mask = self.encode(batch.clips, batch.captions)
         if self.random_view:
             plain, augmented = memory.values.chunk(2, 1)
-            keep_plain = torch.rand(len(plain), 1, 1, 1, device=plain.device) < 1 / (1 + batch.clips.view_weight)
+            stored_views = batch.clips.view_weight  # as one of them was drawn
+            keep_plain = torch.rand(len(plain), 1, 1, 1, device=plain.device) < 1 / (1 + stored_views)
             memory.values = torch.where(keep_plain, plain, augmented)
         cross_entropy = self.cross_entropy(memory, batch.captions)
         return {"loss": cross_entropy + mask.loss, "cross_entropy": cross_entropy, **mask.terms}

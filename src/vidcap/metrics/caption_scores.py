@@ -27,7 +27,7 @@ class CaptionScores(Metric):
 
     Args:
         metrics: The scores to compute.
-        language: `en` or `zh`.
+        language: An ISO 639 code. METEOR is computed for `en` and `zh` only.
         fast_cider: Compute CIDEr-D with vidcap's equal and faster code.
     """
 

@@ -32,7 +32,7 @@ class Frequencies:
     clips: int
 
     @classmethod
-    def count(cls, references: Iterable[Sequence[Words]]) -> Self:
+    def count(cls, references: Iterable[Iterable[Words]]) -> Self:
         counts: Counter[Gram] = Counter()
         clips = 0
         for captions in references:

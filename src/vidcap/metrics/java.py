@@ -44,7 +44,12 @@ class _Pipe:
         command = _command(*arguments)
         try:
             self.process = subprocess.Popen(
-                command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=self.errors, env=environment
+                command,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=self.errors,
+                env=environment,
+                start_new_session=True,  # a signal to our process group must not kill it before the run has saved
             )
         except OSError as error:
             self.errors.close()

@@ -1,6 +1,6 @@
-"""The interface of a decoder. Shapes are as in `vidcap.batch`; k is the number of beams a clip."""
+"""The interface of a decoder. Shapes are as in `vidcap.core.batch`; k is the number of beams a clip."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import torch
@@ -41,22 +41,24 @@ class State:
 
     def select(self, clips: Tensor | None, beams: Tensor | None) -> Self:
         """Keep the (C',) `clips`, then continue each one's (C', k') `beams`. None changes nothing."""
-        shared = self.shared if clips is None else [tensor.index_select(0, clips) for tensor in self.shared]
-        if beams is None:
-            own = self.own if clips is None else [tensor.index_select(0, clips) for tensor in self.own]
-        else:
-            owner = torch.arange(len(beams), device=beams.device) if clips is None else clips
-            own = [
-                t.flatten(0, 1)
-                .index_select(0, (owner[:, None] * t.shape[1] + beams).flatten())
-                .unflatten(0, beams.shape)
-                for t in self.own
-            ]
-        return type(self)(shared, own, self.position)
+        shared, own = self.shared, self.own
+        if clips is not None:
+            shared = [tensor.index_select(0, clips) for tensor in shared]
+        if beams is not None:
+            owners = torch.arange(len(beams), device=beams.device) if clips is None else clips
+            own = [_take_beams(tensor, owners, beams) for tensor in own]
+        elif clips is not None:
+            own = [tensor.index_select(0, clips) for tensor in own]
+        return replace(self, shared=shared, own=own)
+
+
+def _take_beams(tensor: Tensor, owners: Tensor, beams: Tensor) -> Tensor:
+    rows = owners[:, None] * tensor.shape[1] + beams  # (C', k') places among the C * k
+    return tensor.flatten(0, 1).index_select(0, rows.flatten()).unflatten(0, beams.shape)
 
 
 class Decoder(nn.Module):
-    """Maps embedded words and encoded frames to states, which the captioner turns into word scores.
+    """Maps embedded words and encoded frames to states, which a head turns into logits.
 
     A decoder's `__init__` takes `width` and `dropout`, then options of its own.
     """
@@ -70,5 +72,5 @@ class Decoder(nn.Module):
         raise NotImplementedError
 
     def step(self, words: Tensor, state: State) -> tuple[Tensor, State]:
-        """The (C, k, W) embeddings of the last words give (C, k, W) and the next state."""
+        """The (C, k, W) embeddings of the last words give (C, k, W) and the next state. `state` is not changed."""
         raise NotImplementedError

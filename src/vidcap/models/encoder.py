@@ -8,6 +8,7 @@ from torch.nn import functional as F
 
 from vidcap.core.batch import Batch, Clips, DataInfo
 from vidcap.core.errors import require, unknown
+from vidcap.core.precision import widen
 
 
 class Encoder(nn.Module):
@@ -20,7 +21,7 @@ class Encoder(nn.Module):
         raise NotImplementedError
 
     def prepare(self, batches: Callable[[str], Iterator[Batch]]) -> dict[str, float]:
-        """Learn what must be known before training, from `batches("train")`. Returns figures to log."""
+        """Learn what must be known before training, from `batches("train")`. Returns numbers to log."""
         return {}
 
 
@@ -29,7 +30,8 @@ def stretch(features: Tensor, frames: int) -> Tensor:
     have = features.shape[-2]
     if have in (1, frames):
         return features.expand(*features.shape[:-2], frames, -1)
-    return features.index_select(-2, (2 * torch.arange(frames, device=features.device) + 1) * have // (2 * frames))
+    middles = 2 * torch.arange(frames, device=features.device) + 1
+    return features.index_select(-2, middles * have // (2 * frames))
 
 
 def join(parts: Sequence[Tensor]) -> Tensor:
@@ -39,7 +41,7 @@ def join(parts: Sequence[Tensor]) -> Tensor:
 
 
 def standardize(features: Tensor) -> Tensor:
-    return F.layer_norm(features.float(), features.shape[-1:])
+    return F.layer_norm(widen(features), features.shape[-1:])
 
 
 def sources_of(data: DataInfo, kind: str) -> list[str]:

@@ -12,7 +12,8 @@ from torch.nn import functional as F
 
 from vidcap.core.batch import Captions, Clips, DataInfo
 from vidcap.core.errors import require, unknown
-from vidcap.losses.word_scores import Evidence
+from vidcap.core.precision import widen
+from vidcap.losses.logits import Evidence
 from vidcap.models.decoder import Memory
 from vidcap.text.stop_words import STOP_WORDS
 from vidcap.text.vocabulary import SPECIAL_WORDS
@@ -27,15 +28,17 @@ class Grounding(nn.Module):
             raise unknown("feature source for model.grounding", source, data.recipes)
         kind = data.recipes[source]["type"]
         require(kind == "image", f"model.grounding needs a source of type image, and '{source}' is of type {kind}")
-        self.source, self.model = source, data.recipes[source].get("model", "")
+        require(data.tokenizer["type"] == "words", "model.grounding needs whole words; unset data.subwords")
+        self.source, self.size = source, data.sizes[source]
+        self.model = data.recipes[source].get("model", "")
         plain = STOP_WORDS.union(SPECIAL_WORDS)
         self.words = {word: index for index, word in enumerate(data.words) if word not in plain}
         # Parameters, because DDP would send buffers to every process at every step.
-        self.centre = nn.Parameter(torch.zeros(data.sizes[source]), requires_grad=False)
-        self.directions = nn.Parameter(torch.zeros(len(data.words), data.sizes[source]), requires_grad=False)
+        self.centre = nn.Parameter(torch.zeros(self.size), requires_grad=False)
+        self.directions = nn.Parameter(torch.zeros(len(data.words), self.size), requires_grad=False)
 
     def _unit_frames(self, clips: Clips) -> Tensor:
-        return F.normalize(clips.features[self.source].float(), dim=-1)
+        return F.normalize(widen(clips.features[self.source]), dim=-1)
 
     @torch.no_grad()
     def fit(self, embeddings: Tensor, training: Iterable[Clips]) -> None:
@@ -44,9 +47,11 @@ class Grounding(nn.Module):
         `embeddings` are the text model's, of `words`.
         """
         clips = torch.cat([self._unit_frames(each)[:, 0].mean(1) for each in training])
-        centred, directions = clips - clips.mean(0), F.normalize(embeddings.float(), dim=-1)
+        centred = clips - clips.mean(0)
+        directions = F.normalize(embeddings.to(clips), dim=-1)
         directions = directions - directions.mean(0)
-        variance = ((directions @ (centred.T @ centred / len(centred))) * directions).sum(1).mean()
+        covariance = centred.T @ centred / len(centred)
+        variance = ((directions @ covariance) * directions).sum(1).mean()
         self.centre.copy_(clips.mean(0))
         self.directions[list(self.words.values())] = (directions / variance.sqrt().clamp(min=1e-6)).to(self.centre)
 
@@ -57,7 +62,7 @@ class Grounding(nn.Module):
     @torch.no_grad()
     def scores(self, frames: Tensor) -> Tensor:
         """(..., N, D) -> (..., Y)"""
-        return F.linear(frames.mean(-2), self.directions).float()
+        return widen(F.linear(frames.mean(-2), self.directions))
 
     @torch.no_grad()
     def evidence(self, memory: Memory, captions: Captions) -> Evidence:
@@ -67,7 +72,8 @@ class Grounding(nn.Module):
             return Evidence(self.scores(memory.values), captions.clip[captions.row])
         frames = memory.by_caption(memory.values, captions)
         if visible is not None:
-            frames = frames * (visible / visible.float().mean(-1, keepdim=True))[..., None]
+            weights = visible / visible.to(frames.dtype).mean(-1, keepdim=True)
+            frames = frames * weights[..., None]
         return Evidence(self.scores(frames), captions.row)
 
 

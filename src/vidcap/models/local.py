@@ -54,7 +54,8 @@ class LocalEncoder(Encoder):
 
     def forward(self, clips: Clips) -> Tensor:
         graphs = SceneGraphs.unpack(clips.features[self.source], self.objects)
-        parts = standardize(graphs.regions), self.labels(graphs.labels), self.attributes(graphs.attributes)
+        labels = self.labels(graphs.labels)
+        parts = standardize(graphs.regions).to(labels.dtype), labels, self.attributes(graphs.attributes)
         present = (graphs.labels > 0)[..., None]
         nodes = self.convolution(torch.cat(parts, -1), graphs.relations)
         return (nodes * present).sum(-2) / present.sum(-2).clamp(min=1)

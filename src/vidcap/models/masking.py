@@ -10,6 +10,7 @@ from torch.nn import functional as F
 from vidcap.core.batch import Captions
 from vidcap.core.errors import require_at_least
 from vidcap.core.parts import Family
+from vidcap.core.precision import widen
 
 TEMPERATURE = 0.1
 
@@ -22,6 +23,13 @@ class Mask:
     scale: Tensor | None = None  # (B, N)
     loss: Tensor | float = 0.0  # already weighted
     terms: dict[str, Tensor] = field(default_factory=dict)  # to log
+
+    def weights(self) -> Tensor:
+        """(B, N): 0 for a hidden frame, and 1 for an untouched one."""
+        if self.masked is not None:
+            return (~self.masked).float()
+        assert self.scale is not None
+        return self.scale
 
 
 class Masking(nn.Module):
@@ -81,12 +89,13 @@ class SoftMasking(Masking):
     def distances(self, frames: Tensor, captions: Captions) -> tuple[Tensor, Mask]:
         """Eq. 7's (B, N) distances, and a mask that so far holds only the objective."""
         assert captions.embeddings is not None
-        text, video = (self.embed_sentence(captions.embeddings.float()).float(), self.embed_frames(frames).float())
+        text = widen(self.embed_sentence(captions.embeddings.to(frames.dtype)))  # (B, E)
+        video = widen(self.embed_frames(frames))  # (C, N, E)
         if self.objective == "contrastive":
             text, video = F.normalize(text, dim=-1), F.normalize(video, dim=-1)
         distance = (text[:, None] - video.index_select(0, captions.clip)).square().sum(-1)
         if self.objective == "contrastive":
-            similarity = torch.einsum("bw,cnw->bcn", text, video).float() / TEMPERATURE
+            similarity = widen(torch.einsum("bw,cnw->bcn", text, video)) / TEMPERATURE
             loss = F.cross_entropy(similarity.logsumexp(-1), captions.clip)
         else:
             loss = distance.mean() / text.shape[-1]
@@ -124,14 +133,3 @@ MASKINGS: Family[Masking] = Family(
     {"hard": HardMasking, "soft": SoftMasking, "random": RandomMasking},
     ("frame_size", "sentence_size"),
 )
-
-
-def mask_accuracy(mask: Mask, described: Tensor) -> tuple[Tensor, Tensor]:
-    """For each caption, the share of suppressed frames that it is not about, and that share by chance."""
-    if mask.masked is not None:
-        suppressed = mask.masked.float()
-    else:
-        assert mask.scale is not None
-        suppressed = (1 - mask.scale).relu()
-    right = (suppressed * ~described).sum(1) / suppressed.sum(1).clamp(min=1e-12)
-    return right, (~described).float().mean(1)

@@ -63,14 +63,17 @@ class Recurrent(Decoder):
 
     def forward(self, words: Tensor, captions: Captions, memory: Memory) -> Tensor:
         frames = memory.by_caption(memory.values, captions)  # (B, V, N, W)
-        visible, bias = memory.visible(captions), None
+        visible = memory.visible(captions)
+        bias = None
         if visible is None:
             mean = frames.mean(2, keepdim=True)
         else:
             share = (visible / visible.sum(-1, keepdim=True))[:, :, None].to(frames.dtype)  # (B, V or 1, 1, N)
-            mean, bias = share @ frames, torch.zeros_like(share).masked_fill(share == 0, -torch.inf)
+            mean = share @ frames
+            bias = torch.zeros_like(share).masked_fill(share == 0, -torch.inf)
         step = self._stepper(mean if self.query is None else frames, captions.sizes)
-        state, outputs = self._begin(mean), []  # (B, V, 1, W)
+        state = self._begin(mean)  # (B, V, 1, W)
+        outputs = []
         for word in self.from_word(words)[:, None, None].split(captions.sizes):
             live = len(word)  # captions are sorted by length, so the finished ones are last
             state = step(word, [part[:live] for part in state], None if bias is None else bias[:live])

@@ -10,10 +10,10 @@ from torch.nn import functional as F
 from torchmetrics.functional.classification import multilabel_average_precision
 
 from vidcap.core.batch import Batch, Clips, DataInfo
-from vidcap.core.errors import require_at_least
+from vidcap.core.errors import require, require_at_least
 from vidcap.models.encoder import Encoder, GlobalEncoder, sources_of
 from vidcap.text.stop_words import STOP_WORDS
-from vidcap.text.tokenizer import tokenize
+from vidcap.text.training import vocabulary_of
 from vidcap.text.vocabulary import SPECIAL_WORDS
 
 BATCH = 128
@@ -39,8 +39,10 @@ class SemanticEncoder(Encoder):
     ) -> None:
         super().__init__()
         require_at_least(1, attributes=attributes, hidden=hidden, folds=folds, epochs=epochs)
+        require(data.tokenizer["type"] == "words", "the semantic encoder needs whole words; unset data.subwords")
         self.words = [word for word in data.words[len(SPECIAL_WORDS) :] if word not in STOP_WORDS][:attributes]
-        self.language, self.attributes, self.epochs = data.language, attributes, epochs
+        self.split_words = vocabulary_of(data).split_words
+        self.attributes, self.epochs = attributes, epochs
         self.frames, self.actions = GlobalEncoder(data), sources_of(data, "actions")
         self.predictors = nn.ModuleList(
             nn.Sequential(nn.Linear(self.frames.size, hidden), nn.ReLU(), nn.Linear(hidden, attributes))
@@ -58,8 +60,10 @@ class SemanticEncoder(Encoder):
         return each[self._folds(training_ids, pooled.device), torch.arange(len(pooled), device=pooled.device)]
 
     def forward(self, clips: Clips) -> Tensor:
-        attributes = self._predict(self.frames(clips).mean(2, keepdim=True), clips.ids if clips.labelled else None)
-        return torch.cat([attributes.float(), *(clips.features[name].float() for name in self.actions)], -1)
+        pooled = self.frames(clips).mean(2, keepdim=True).to(next(self.parameters()).dtype)
+        attributes = self._predict(pooled, clips.ids if clips.labelled else None)
+        parts = [attributes, *(clips.features[name] for name in self.actions)]
+        return torch.cat([part.to(pooled.dtype) for part in parts], -1)
 
     def _examples(self, batches: Iterator[Batch]) -> tuple[list[str], Tensor, Tensor]:
         ids, pooled, labels = [], [], []
@@ -67,10 +71,10 @@ class SemanticEncoder(Encoder):
             ids += batch.clips.ids
             pooled.append(self.frames(batch.clips)[:, 0].mean(1))
             for captions in batch.references:
-                seen = {word for caption in captions for word in tokenize(caption, self.language)}
+                seen = {word for caption in captions for word in self.split_words(caption)}
                 labels.append([word in seen for word in self.words] + [False] * (self.attributes - len(self.words)))
-        device = next(self.parameters()).device
-        return ids, torch.cat(pooled).to(device), torch.tensor(labels, device=device).float()
+        weight = next(self.parameters())
+        return ids, torch.cat(pooled).to(weight), torch.tensor(labels).to(weight)
 
     def _fit(self, predictor: nn.Sequential, pooled: Tensor, labels: Tensor) -> None:
         predictor[-1].bias.copy_(labels.mean(0).logit(1e-3))  # type: ignore[operator]

@@ -72,12 +72,14 @@ class Transformer(Decoder):
         return torch.cat([angles.sin(), angles.cos()], -1)
 
     def forward(self, words: Tensor, captions: Captions, memory: Memory) -> Tensor:
-        views, length = memory.values.shape[1], len(captions.sizes)
+        views = memory.values.shape[1]
+        length = len(captions.sizes)
         rows = captions.row[:, None] * views + torch.arange(views, device=words.device)
         slots = (rows * length + captions.position[:, None]).flatten()
         visible = memory.visible(captions)
         mask = None if visible is None else visible.expand(-1, views, -1).flatten(0, 1)[:, None, None]
-        x = (words + self.positions(captions.position, words.shape[-1]))[:, None].expand(-1, views, -1)
+        x = words + self.positions(captions.position, words.shape[-1]).to(words.dtype)
+        x = x[:, None].expand(-1, views, -1)
         for layer in self.layers:
             frames = memory.by_caption(layer.from_frames(memory.values), captions).flatten(0, 1)
             x = layer(x, slots, length, frames, mask)
@@ -88,7 +90,9 @@ class Transformer(Decoder):
         return State(frames, [each.new_zeros(len(each), 1, 0, each.shape[-1]) for each in frames])
 
     def step(self, words: Tensor, state: State) -> tuple[Tensor, State]:
-        x, own = words + self.positions(words.new_full((), state.position), words.shape[-1]), []
+        position = torch.full((), state.position, device=words.device)
+        x = words + self.positions(position, words.shape[-1]).to(words.dtype)
+        own = []
         for layer, past, frames in zip(self.layers, state.own, state.shared, strict=True):
             x, past = layer.step(x, past, frames)
             own.append(past)

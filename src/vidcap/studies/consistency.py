@@ -3,11 +3,12 @@
 import torch
 
 from vidcap.core.checkpoint_files import LAST
+from vidcap.core.devices import default_device
 from vidcap.core.files import read_own_json, write_json
 from vidcap.methods import SCSSL
-from vidcap.methods.checkpoint import Saved
 from vidcap.runs.lightning_cli import ExperimentCLI
 from vidcap.studies.jobs import Job
+from vidcap.trained import TrainedModel
 
 
 @torch.no_grad()
@@ -16,13 +17,14 @@ def measure(job: Job) -> dict[str, list[float]]:
     path = job.folder.path / "consistency.json"
     if path.exists():
         return read_own_json(path)
-    cli, device = ExperimentCLI(job.experiment), torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    cli, device = ExperimentCLI(job.experiment), default_device()
     options = {key: getattr(cli.model, key) for key in ("augmentation", "drop_probability") if hasattr(cli.model, key)}
     judge = SCSSL(temporal_weights=False, **options)
-    judge.captioner = Saved.open(job.folder.path / LAST).captioner()
+    judge.captioner = TrainedModel.load(job.folder.path / LAST).captioner()
     judge.to(device)
     epochs = [read_own_json(file) for file in sorted(job.folder.path.glob("validations/*.json"))]
-    totals, views = torch.zeros(len(epochs)), cli.datamodule.views if judge.augmentation == "auto_augment" else 0
+    totals = torch.zeros(len(epochs))
+    views = cli.datamodule.views if judge.augmentation == "auto_augment" else 0
     torch.manual_seed(job.seed)
     for clips in cli.datamodule.augmented_clips(set(epochs[0]["captions"]), views, device):
         memory = judge.encode_views(clips.to(device))

@@ -1,1 +1,1 @@
-"""Tokenizer and vocabulary."""
+"""Captions as words and as token ids."""

@@ -1,42 +1,45 @@
-"""Sentences to words and back, in English and Chinese."""
+"""The interface between captions and the token ids that a network reads and writes."""
 
-import functools
-import logging
-import re
-import unicodedata
-from collections.abc import Sequence
-from typing import Any, Literal
+from collections.abc import Iterable, Sequence
 
-Language = Literal["en", "zh"]
+from vidcap.text.words import segment, tokenize
 
-_WORD = re.compile(r"[^\W_]+(?:['-][^\W_]+)*")
+__all__ = ["END_WORD", "Tokenizer", "tokenize"]
+
+END_WORD = "<end>"
 
 
-@functools.cache
-def _jieba() -> Any:
-    import jieba
+class Tokenizer:
+    """Words, subwords and a language model's tokenizer are interchangeable behind this."""
 
-    jieba.setLogLevel(logging.WARNING)
-    return jieba
+    language: str
+    max_words: int  # the most tokens of a caption, in training and in search
+    start: int  # the input before a caption's first token
+    end: int
+    forbidden: list[int]  # search never emits these
 
+    def __len__(self) -> int:
+        raise NotImplementedError
 
-def segmenter() -> str:
-    return f"jieba {_jieba().__version__}"
+    def encode(self, caption: str) -> list[int]:
+        """At most `max_words` tokens, and then `end`."""
+        raise NotImplementedError
 
+    def decode(self, tokens: Iterable[int]) -> str:
+        raise NotImplementedError
 
-def tokenize(sentence: str, language: str) -> list[str]:
-    """Lower-case words without punctuation. Spaces in Chinese are ignored, and jieba finds the words."""
-    text = unicodedata.normalize("NFKC", sentence).lower().replace("’", "'")
-    if language == "zh":
-        return [word for word in _jieba().cut("".join(text.split())) if _WORD.search(word)]
-    return _WORD.findall(text)
+    def matches(self, other: "Tokenizer") -> bool:
+        """Whether the two give their ids the same meaning."""
+        raise NotImplementedError
 
+    def split_words(self, caption: str) -> list[str]:
+        return segment(caption, self.language)
 
-def detokenize(words: Sequence[str], language: str) -> str:
-    return ("" if language == "zh" else " ").join(words)
+    def reference_words(self, caption: str) -> list[str]:
+        """What CIDEr rewards and consensus compare. Without the end word, they favour stopping in mid-phrase."""
+        return [*self.split_words(caption), END_WORD]
 
-
-def is_chinese(sentences: Sequence[str]) -> bool:
-    """Whether most letters of the first sentences are Chinese characters."""
-    letters = [character for sentence in sentences[:200] for character in sentence if character.isalpha()]
-    return sum("\u4e00" <= letter <= "\u9fff" for letter in letters) > len(letters) / 2
+    def generated_words(self, tokens: Sequence[int]) -> list[str]:
+        """The same for a generated caption, which has no end if it reached the length limit."""
+        words = self.split_words(self.decode(tokens))
+        return [*words, END_WORD] if tokens[-1] == self.end else words

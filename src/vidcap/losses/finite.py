@@ -8,7 +8,7 @@ from torch import Tensor
 from vidcap.core.errors import VidcapError
 
 
-class FiniteWatch:
+class FiniteCheck:
     """Remembers which terms were the first to stop being finite. After them, all are."""
 
     def __init__(self) -> None:

@@ -4,14 +4,15 @@ import torch
 from tests import textbook
 from tests.helpers import built, random_clips
 from vidcap.core.batch import Batch, Clips
-from vidcap.losses import word_scores
+from vidcap.evaluation.perplexity import Perplexity
+from vidcap.losses import logits
 from vidcap.methods import Supervised
-from vidcap.methods.likelihood import Perplexity
 
 
 @torch.no_grad()
 def test_perplexity_is_over_every_reference_and_decoder_and_counts_a_clip_once(monkeypatch):
-    monkeypatch.setattr(word_scores, "CPU_LOGITS", 50)  # several chunks
+    monkeypatch.setattr(logits, "LEAST_ROWS", 1)
+    monkeypatch.setattr(logits, "CPU_LOGITS", 50)  # several chunks
     captioner, clips = built(Supervised, decoders=["gru", "lstm"]).captioner, random_clips(3, 1)
     references = [["w1 w2 w3", "w4"], ["w5 unseen"], ["w1", "w2 w2 w2 w9", "w0 w3"]]
     perplexity = Perplexity(captioner)

@@ -1,0 +1,98 @@
+"""One decoder or several, as a search sees them: the distribution of the next token, step by step."""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from vidcap.core.batch import Clips
+from vidcap.models.captioner import Captioner
+from vidcap.models.decoder import State
+
+Tokens = list[int]  # a caption, which closes with the end token unless it reached the length limit
+
+
+@dataclass
+class Member:
+    """One decoder of an ensemble, with its captioner's (C, N, W) encoding of the clips."""
+
+    captioner: Captioner
+    decoder: int
+    values: Tensor
+
+    @functools.cached_property
+    def start(self) -> tuple[State, Tensor | None]:
+        """The decoder's first state, and any (C, 1, Y) evidence. All searches of these clips share them."""
+        frames, for_grounding = self.captioner.split(self.values)
+        grounding = self.captioner.grounding
+        evidence = grounding.scores(for_grounding)[:, None] if grounding else None
+        return self.captioner.decoders[self.decoder].start(frames), evidence
+
+
+def members_of(captioner: Captioner, decoders: Sequence[int], clips: Clips) -> list[Member]:
+    values = captioner.encode(clips)[:, 0]
+    return [Member(captioner, decoder, values) for decoder in decoders]
+
+
+class Ensemble:
+    """The mean of the members' distributions over the next token, as a search moves along."""
+
+    def __init__(self, members: Sequence[Member]) -> None:
+        self.members = members
+        self.tokenizer = members[0].captioner.tokenizer
+        self.clips = len(members[0].values)
+        self.device = members[0].values.device
+        self.heads = [member.captioner.head(member.decoder) for member in members]
+        self.states = [member.start[0] for member in members]
+        self.evidence = [member.start[1] for member in members]
+        self.position = 0
+
+    def log_probs(self, tokens: Tensor) -> Tensor:
+        """(C, k, Y) after the (C, k) tokens. No caption is empty or holds a forbidden token."""
+        each = self._step(tokens)
+        if len(each) == 1:
+            return each[0].log_softmax(-1)
+        return self._mean_probs(each).log_()
+
+    def probs(self, tokens: Tensor, temperature: float) -> Tensor:
+        """The same step for sampling: numbers in proportion to the probabilities at that temperature."""
+        each = self._step(tokens)
+        if len(each) == 1:
+            return (each[0] if temperature == 1 else each[0].div_(temperature)).softmax(-1)
+        mean = self._mean_probs(each)
+        return mean if temperature == 1 else mean.div_(mean.amax(-1, keepdim=True)).pow_(1 / temperature)
+
+    def select(self, clips: Tensor | None, beams: Tensor | None = None) -> None:
+        """As `State.select`."""
+        self.states = [state.select(clips, beams) for state in self.states]
+        if clips is not None:
+            self.clips = len(clips)
+            self.evidence = [None if each is None else each.index_select(0, clips) for each in self.evidence]
+
+    def _step(self, tokens: Tensor) -> list[Tensor]:
+        """Each member's logits."""
+        each = []
+        for index, member in enumerate(self.members):
+            decoder = member.captioner.decoders[member.decoder]
+            output, self.states[index] = decoder.step(member.captioner.embed(tokens), self.states[index])
+            logits = self.heads[index](output, self.evidence[index])
+            logits.index_fill_(-1, member.captioner.forbidden, -torch.inf)
+            if self.position == 0:
+                logits[..., self.tokenizer.end] = -torch.inf
+            each.append(logits)
+        self.position += 1
+        return each
+
+    @staticmethod
+    def _mean_probs(each: Sequence[Tensor]) -> Tensor:
+        total = each[0].softmax(-1)
+        for logits in each[1:]:
+            total += logits.softmax(-1)
+        return total.div_(len(each))
+
+
+def trimmed(tokens: Tensor, end: int) -> list[Tokens]:
+    """Each row, up to and with its first end token."""
+    return [row[: row.index(end) + 1] if end in row else row for row in tokens.tolist()]

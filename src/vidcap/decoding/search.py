@@ -1,0 +1,76 @@
+"""A model's search settings, and the sentences that they lead to."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import torch
+
+from vidcap.core.errors import require, require_at_least
+from vidcap.decoding.beam import beam_search
+from vidcap.decoding.consensus import most_agreeable
+from vidcap.decoding.ensemble import Member
+from vidcap.metrics.cider import Frequencies
+from vidcap.text.tokenizer import Tokenizer
+
+SETTINGS = ("beam_size", "length_penalty", "consensus")
+MAX_CAPTIONS = 100_000  # a clip, as beams or samples
+
+
+@dataclass
+class Search:
+    beam_size: int
+    length_penalty: float
+    consensus: int = 0
+    frequencies: Frequencies | None = None  # of the model's own training captions: the IDF of consensus
+
+    def __post_init__(self) -> None:
+        require_at_least(1, beam_size=self.beam_size)
+        require_at_least(0, length_penalty=self.length_penalty, consensus=self.consensus)
+        require(
+            max(self.beam_size, self.consensus) <= MAX_CAPTIONS,
+            f"beam_size and consensus must be within the limit of {MAX_CAPTIONS:,}",
+        )
+
+    def __call__(self, members: Sequence[Member]) -> list[str]:
+        self.check()
+        found = beam_search(members, self.beam_size, self.length_penalty)
+        if self.consensus:
+            found = most_agreeable(members, found, self.consensus, self.frequencies)
+        return [members[0].captioner.tokenizer.decode(tokens) for tokens in found]
+
+    def check(self) -> None:
+        require(
+            not self.consensus or (self.frequencies and self.frequencies.clips),
+            "consensus needs the word frequencies of the model's training captions, and it has none; use beam search, "
+            "or `vidcap decode` with the data that it was trained on",
+        )
+
+    def state(self) -> dict[str, Any]:
+        """As plain values, for a checkpoint."""
+        state: dict[str, Any] = {key: getattr(self, key) for key in SETTINGS}
+        if self.frequencies:
+            counts = self.frequencies.counts
+            grams = sorted(counts)
+            text = "\n".join(" ".join(gram) for gram in grams)
+            numbers = torch.tensor([counts[gram] for gram in grams], dtype=torch.int32)
+            state["frequencies"] = [text, numbers, self.frequencies.clips]
+        return state
+
+    @classmethod
+    def from_state(cls, state: Mapping[str, Any]) -> Self:
+        search = cls(**{key: state[key] for key in SETTINGS})
+        if "frequencies" in state:
+            text, numbers, clips = state["frequencies"]
+            grams = [tuple(line.split(" ")) for line in text.split("\n") if line]
+            search.frequencies = Frequencies(dict(zip(grams, numbers.tolist(), strict=True)), clips)
+        return search
+
+
+def reference_words(references: Mapping[str, Sequence[str]], tokenizer: Tokenizer) -> list[list[list[str]]]:
+    """Each clip's captions, as rewards and consensus compare them."""
+    return [[tokenizer.reference_words(text) for text in texts] for texts in references.values()]
+
+
+def count_frequencies(references: Mapping[str, Sequence[str]], tokenizer: Tokenizer) -> Frequencies:
+    return Frequencies.count(map(tokenizer.reference_words, texts) for texts in references.values())

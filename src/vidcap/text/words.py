@@ -1,0 +1,90 @@
+"""Sentences to lower-case words without punctuation, and back.
+
+The rules have a version, which a model keeps. Version 1 suits the public English and Chinese data sets, but cuts
+words at combining marks and numbers at their signs. Version 2 keeps everything but case and punctuation.
+"""
+
+import functools
+import logging
+import re
+import unicodedata
+from collections.abc import Sequence
+from typing import Any
+
+import regex
+
+from vidcap.text.languages import UNSPACED
+
+_WORD_V1 = re.compile(r"[^\W_]+(?:['-][^\W_]+)*")
+_WORD_V2 = regex.compile(
+    r"""
+    (?(DEFINE) (?<letter> [^\s\p{P}\p{Cc}\u200b] | (?<=\d)% ) )
+    (?: (?<![\w.-]) -? \.? (?=\d) )?                              # -5, .5
+    (?&letter)+
+    (?: (?: ['-] | (?<=\d)[.,:/٫٬](?=\d) ) (?&letter)+ )*       # it's, t-shirt, 3.5, 10:30
+    """,
+    regex.VERBOSE,
+)
+_SPACE_BESIDE_CHINESE = regex.compile(r"(?<=\p{Han})\s+|\s+(?=\p{Han})")
+
+
+@functools.cache
+def _jieba() -> Any:
+    import jieba
+
+    jieba.setLogLevel(logging.WARNING)
+    return jieba
+
+
+def tokenize(sentence: str, language: str, version: int = 1) -> list[str]:
+    """In Chinese, spaces are ignored and jieba finds the words."""
+    if version == 1:
+        text = unicodedata.normalize("NFKC", sentence).lower().replace("’", "'")
+        if language == "zh":
+            return [word for word in _jieba().cut("".join(text.split())) if _WORD_V1.search(word)]
+        return _WORD_V1.findall(text)
+
+    text = unicodedata.normalize("NFC", sentence.lower()).replace("’", "'")
+    if language == "zh":
+        text = _SPACE_BESIDE_CHINESE.sub("", text)
+    words = [match[0] for match in _WORD_V2.finditer(text)]
+    if language == "zh":
+        return [piece for word in words for piece in _jieba().cut(word)]
+    return words
+
+
+def detokenize(words: Sequence[str], language: str, version: int = 1) -> str:
+    if language != "zh":
+        return " ".join(words)
+    text = ""
+    for word in words:
+        if version > 1 and _is_spaced(text[-1:]) and _is_spaced(word[:1]):
+            text += " "  # between two foreign words or numbers
+        text += word
+    return text
+
+
+def _is_spaced(character: str) -> bool:
+    return character.isascii() and character.isalnum()
+
+
+def segment(sentence: str, language: str) -> list[str]:
+    """The words of any script. ICU's dictionaries find them where no spaces do."""
+    words = tokenize(sentence, language, version=2)
+    if language in ("en", "zh"):
+        return words
+    from icu4py.breakers import WordBreaker
+
+    pieces: list[str] = []
+    for word in words:
+        pieces += WordBreaker(word, language) if UNSPACED.search(word) else [word]
+    return pieces
+
+
+def segmenter(language: str) -> str:
+    """The name and version of what finds the words of a language other than English."""
+    if language == "zh":
+        return f"jieba {_jieba().__version__}"
+    import icu4py
+
+    return f"ICU {icu4py.icu_version} words ({language})"

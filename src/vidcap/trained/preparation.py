@@ -1,0 +1,43 @@
+"""What comes before a network's first step: checking that it can be built, and fitting its frozen parts."""
+
+import logging
+from typing import Any
+
+import torch
+
+from vidcap.core.batch import DataInfo, DataSummary
+from vidcap.core.errors import require
+from vidcap.features.prompts import check_reads_text, embed_phrases
+from vidcap.models.architecture import Architecture, build_captioner
+from vidcap.models.captioner import Captioner
+from vidcap.models.masking import MASKINGS
+
+log = logging.getLogger(__name__)
+
+
+def check_network(outline: DataInfo, layers: Architecture, masking: dict[str, Any] | None) -> None:
+    """Build it without weights, so that a bad option is refused before features are extracted."""
+    with torch.device("meta"):
+        grounding = build_captioner(outline, layers).grounding
+        if masking:
+            MASKINGS.build(masking, frame_size=1, sentence_size=1)
+    if grounding:
+        check_reads_text(grounding.model, "model.grounding")
+        if outline.language != "en":
+            log.warning(
+                "model.grounding is made for English: its prompt and function words are, and %s may read no '%s'",
+                *(grounding.model, outline.language),
+            )
+
+
+def fit_frozen_parts(captioner: Captioner, data: DataSummary, encoders: bool) -> dict[str, float]:
+    """Fit the grounding and, if asked, the encoders. Returns the numbers that they report."""
+    diagnostics: dict[str, float] = {}
+    if encoders:
+        for encoder in captioner.encoders:
+            diagnostics |= encoder.prepare(data.plain_batches)
+    if grounding := captioner.grounding:
+        require(grounding.words, "model.grounding needs content words, and the vocabulary has none")
+        embeddings = embed_phrases(grounding.model, list(grounding.words), grounding.centre.device)
+        grounding.fit(embeddings, (batch.clips for batch in data.plain_batches("train")))
+    return diagnostics
