@@ -35,6 +35,11 @@ def saved(family, head="Model", **options):
     return model.eval()
 
 
+def saved_processor(processor):
+    processor.save_pretrained("model")
+    return transformers.AutoImageProcessor.from_pretrained("model")
+
+
 def saved_rt_detr():
     backbone = transformers.RTDetrResNetConfig(
         embedding_size=8, hidden_sizes=[8, 8, 8, 8], depths=[1, 1, 1, 1], out_indices=[2, 3, 4]
@@ -50,9 +55,7 @@ def saved_rt_detr():
         num_queries=12,
         **widths,
     )
-    processor = transformers.RTDetrImageProcessor(size={"height": 64, "width": 64})
-    processor.save_pretrained("model")
-    return model, processor
+    return model, saved_processor(transformers.RTDetrImageProcessor(size={"height": 64, "width": 64}))
 
 
 def saved_timm(name="test_resnet", **arguments):
@@ -133,8 +136,7 @@ def test_rt_detr_gets_square_frames_that_are_not_normalised():
 
 def test_naflex_keeps_the_frames_shape():
     model = saved("Siglip2", vision_config=SMALL | {"num_patches": 16}, text_config=TEXT)
-    processor = transformers.Siglip2ImageProcessor(max_num_patches=16)
-    processor.save_pretrained("model")
+    processor = saved_processor(transformers.Siglip2ImageProcessor(max_num_patches=16))
     backbone = loaded(ImageBackbone("model", 32))
     frames = backbone.framing(2).resize(pixels(100, 150).permute(0, 2, 3, 1).numpy())
     assert frames.shape[2:] == (64, 96)
