@@ -1,6 +1,10 @@
 """Two real processes, and mixed precision."""
 
+import os
+import signal
+import socket
 import subprocess
+import time
 from pathlib import Path
 
 import pytest
@@ -101,3 +105,45 @@ def test_extraction_is_shared_out_and_two_runs_may_fill_one_cache(vidcap, own_ca
     monkeypatch.setenv("VIDCAP_CACHE", "contested")
     rivals = [subprocess.Popen(command("run", *arguments, f"run_dir={name}", "--no-test")) for name in "ab"]
     assert [rival.wait(600) for rival in rivals] == [0, 0] and same_weights("a", "b")
+
+
+def start_endless_run(*settings):
+    arguments = ["run", "tiny.yaml", "run_dir=run", "data.steps_per_epoch=100000", "data.num_workers=2", *settings]
+    options = {"stderr": subprocess.PIPE, "text": True, "start_new_session": True}
+    return subprocess.Popen(command(*arguments), **options)
+
+
+def wait_for_training(process):
+    log = Path("run/metrics.csv")
+    while not (log.exists() and "train/loss" in log.read_text()):
+        assert process.poll() is None, process.stderr.read()
+        time.sleep(0.1)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("settings", [[], TWO], ids=["one process", "two"])
+def test_sigterm_to_the_whole_group_saves(settings, tiny):
+    process = start_endless_run(*settings)
+    wait_for_training(process)
+    os.killpg(process.pid, signal.SIGTERM)
+    _, errors = process.communicate(timeout=120)  # which waits for every process that holds the pipe
+    assert process.returncode == 143 and "Traceback" not in errors, errors
+    step = torch.load("run/checkpoints/last.ckpt", weights_only=True)["global_step"]
+    assert f"Stopped at step {step} and saved" in errors
+
+
+@pytest.mark.slow
+def test_nodes_started_with_node_rank_share_one_run(tiny):
+    with socket.socket() as free:
+        free.bind(("127.0.0.1", 0))
+        meeting = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free.getsockname()[1])}
+    arguments = command("run", "tiny.yaml", "run_dir=run", "trainer.num_nodes=2")
+    options = {"stdout": subprocess.PIPE, "text": True}
+    nodes = [subprocess.Popen(arguments, env=os.environ | meeting | {"NODE_RANK": rank}, **options) for rank in "10"]
+    try:
+        second, first = (node.communicate(timeout=300)[0] for node in nodes)
+    finally:
+        for node in nodes:
+            node.kill()
+    assert [node.returncode for node in nodes] == [0, 0] and "3 of 3" in first and "Run folder" not in second
+    assert load("run/run.json")["inputs"]["number of processes"] == "2"

@@ -40,6 +40,8 @@ class StandIn(ThreadingHTTPServer):
         if operation == "CreateArtifact":
             artifact = {"id": "1", "state": "COMMITTED", "artifactSequence": {"latestArtifact": None}}
             return {"createArtifact": {"artifact": artifact}}
+        if operation == "ArtifactType":
+            return {"project": None}
         user = {"id": "1", "entity": "someone", "username": "someone", "flags": "{}", "teams": {"edges": []}}
         return {"viewer": user, "serverInfo": {"features": []}}
 

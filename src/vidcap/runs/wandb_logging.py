@@ -80,8 +80,7 @@ def wandb_logger(folder: RunFolder, config: dict[str, Any]) -> Iterator["WandbLo
             exit_code = 0
         finally:
             run.finish(exit_code=exit_code)
-            steps = [step for step, _, _ in read_log(folder.path / "metrics.csv")]
-            folder.note(wandb_step=max(steps, default=-1))
+            _note_closed(folder)
     finally:
         wandb.teardown(exit_code)
 
@@ -114,6 +113,11 @@ def _start(folder: RunFolder, config: dict[str, Any], mode: str) -> "wandb.Run":
     run.define_metric(_STEP)
     run.define_metric("*", step_metric=_STEP, step_sync=True)
     return run
+
+
+def _note_closed(folder: RunFolder) -> None:
+    steps = [step for step, _, _ in read_log(folder.path / "metrics.csv")]
+    folder.note(wandb_step=max(steps, default=-1))
 
 
 def _catch_up(run: "wandb.Run", folder: RunFolder) -> None:

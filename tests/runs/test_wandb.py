@@ -1,0 +1,110 @@
+"""The real wandb library, against a stand-in server or a closed port on the loopback interface."""
+
+import os
+import signal
+import socket
+from pathlib import Path
+
+import pytest
+import wandb
+from click.testing import CliRunner
+from wandb.cli.cli import cli
+
+from tests.helpers import load
+from tests.runs.conftest import signal_at
+from tests.runs.wandb_server import KEY, serving_wandb
+from vidcap.runs.metrics_log import read_log
+
+RUN = ["run", "tiny.yaml", "run_dir=run"]
+
+
+@pytest.fixture(autouse=True)
+def server(tiny, monkeypatch, tmp_path_factory):
+    home = tmp_path_factory.mktemp("wandb")
+    monkeypatch.delenv("WANDB_MODE")
+    for variable in ("NETRC", "WANDB_CONFIG_DIR", "WANDB_CACHE_DIR", "WANDB_DATA_DIR"):
+        monkeypatch.setenv(variable, str(home / variable))
+    with serving_wandb() as server:
+        monkeypatch.setenv("WANDB_BASE_URL", server.url)
+        wandb.teardown()
+        yield server
+
+
+def wandb_command(*arguments):
+    result = CliRunner().invoke(cli, arguments)
+    wandb.teardown()
+    assert result.exit_code == 0, result.output
+
+
+def uploaded(server, key):
+    rows = server.history(load("run/run.json")["wandb_id"])
+    assert [row["_step"] for row in rows] == list(range(len(rows)))  # the server keeps one row a step
+    return {row["trainer/global_step"]: row[key] for row in rows if key in row}
+
+
+def logged(key):
+    return {step: value for step, name, value in read_log(Path("run/metrics.csv")) if name == key}
+
+
+def test_a_login_to_another_host_is_used_and_every_start_adds_to_one_run(server, vidcap, monkeypatch):
+    monkeypatch.delenv("WANDB_BASE_URL")
+    wandb_command("login", "--host", server.url, KEY)
+    assert server.url in Path(os.environ["WANDB_CONFIG_DIR"], "settings").read_text()
+
+    signal_at(monkeypatch, {3: signal.SIGTERM})
+    with pytest.raises(SystemExit):
+        vidcap(*RUN)
+    vidcap(*RUN)
+    assert not list(Path("run/wandb").glob("offline-*"))
+    for key in ("train/loss", "val/CIDEr", "best_val/CIDEr"):
+        assert uploaded(server, key) == pytest.approx(logged(key)) and logged(key)
+    assert uploaded(server, "best_val/captions")[8]["nrows"] == 3
+
+
+def test_wandb_offline_is_obeyed_despite_a_login(server, vidcap, monkeypatch):
+    monkeypatch.setenv("WANDB_API_KEY", KEY)
+    wandb_command("offline")
+    vidcap(*RUN)
+    assert len(list(Path("run/wandb").glob("offline-run-*"))) == 1 and server.requests == []
+
+
+def test_without_a_login_starts_log_offline_and_sync_as_one_whole_curve(server, vidcap, monkeypatch):
+    signal_at(monkeypatch, {2: signal.SIGTERM, 6: signal.SIGTERM})
+    for _ in range(2):
+        with pytest.raises(SystemExit):
+            vidcap(*RUN)
+    vidcap(*RUN)
+    assert server.requests == [] and "W&B" not in vidcap.err
+    assert sorted(os.listdir()) == ["clips", "run", "tiny.yaml"]
+
+    monkeypatch.setenv("WANDB_API_KEY", KEY)
+    wandb_command("sync", "run/wandb")
+    assert list(logged("train/loss")) == list(range(8))
+    assert uploaded(server, "train/loss") == pytest.approx(logged("train/loss"))
+
+
+def test_what_a_killed_start_never_wrote_is_logged_again(server, vidcap, monkeypatch):
+    signal_at(monkeypatch, {6: signal.SIGTERM})
+    with pytest.raises(SystemExit), monkeypatch.context() as killed:
+        killed.setattr("vidcap.runs.wandb_logging._note_closed", lambda _: None)
+        vidcap(*RUN)
+    (file,) = Path("run/wandb").glob("offline-run-*/*.wandb")
+    file.write_bytes(file.read_bytes()[: file.stat().st_size // 2])
+    vidcap(*RUN)
+
+    monkeypatch.setenv("WANDB_API_KEY", KEY)
+    wandb_command("sync", "run/wandb")
+    assert uploaded(server, "train/loss") == pytest.approx(logged("train/loss"))
+
+
+@pytest.mark.parametrize("fault", ["no connection", "refused login"])
+def test_a_server_that_cannot_be_used_means_a_warning_and_an_offline_log(fault, server, vidcap, monkeypatch):
+    monkeypatch.setenv("WANDB_API_KEY", KEY)
+    monkeypatch.setenv("WANDB_HTTP_TIMEOUT", "1")
+    server.refuses = True
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))  # and does not listen
+        if fault == "no connection":
+            monkeypatch.setenv("WANDB_BASE_URL", f"http://127.0.0.1:{closed.getsockname()[1]}")
+        assert "3 of 3" in vidcap(*RUN)
+    assert "this start logs offline" in vidcap.err and len(list(Path("run/wandb").glob("offline-run-*"))) == 1
