@@ -1,5 +1,7 @@
 import csv
 import json
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -82,3 +84,11 @@ def test_runs_on_different_clips_are_refused(vidcap):
 
     assert "have different clips" in vidcap("compare", "all", "fewer", fails=True)
     assert vidcap("compare", "all", "fewer", "--partial").count("2 of 4") == 2
+
+
+def test_compare_imports_no_torch():
+    write_run("first/run", GOOD)
+    (write_run("second/run", POOR) / "metrics.csv").write_text("step,key,value\n1,val/CIDEr,2.0\n")
+    script = "import sys, vidcap.cli; vidcap.cli.main(['compare', 'first', 'second']); print('torch' in sys.modules)"
+    printed = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
+    assert "report.html" in printed and printed.endswith("False\n")

@@ -10,7 +10,7 @@ import pytest
 import yaml
 
 from tests.helpers import REPOSITORY, TINY, TINY_SEMI, command, load
-from vidcap.runs.loggers import read_log
+from vidcap.runs.metrics_log import read_log
 from vidcap.studies.dashboard import workspace
 
 

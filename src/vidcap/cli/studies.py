@@ -19,6 +19,7 @@ from vidcap.runs.config import parse_override
 if TYPE_CHECKING:
     from vidcap.studies.comparison import Comparison
     from vidcap.studies.jobs import Job
+    from vidcap.studies.plan import Study
 
 log = logging.getLogger(__name__)
 
@@ -29,6 +30,7 @@ def register(commands: Commands) -> None:
     )
     add_file(command)
     command.add_argument("--dry-run", action="store_true", help="list the runs and do nothing")
+    command.add_argument("--fresh", action="store_true", help="set the earlier runs aside and start again")
     command.add_argument("--no-test", action="store_true", help="compare on validation, as when tuning")
     command.add_argument("--jobs", type=int, help="local runs at once (one for each GPU)")
     command.add_argument("--submitit", choices=("slurm", "local"), help="submit the runs through submitit")
@@ -59,31 +61,46 @@ def study(options: argparse.Namespace) -> int:
     if parameters and not options.submitit:
         log.warning("--slurm has no effect without --submitit slurm; the runs start on this machine")
 
-    from vidcap.studies import launch
+    from vidcap.studies import earlier_runs, launch
     from vidcap.studies.jobs import make_jobs
-    from vidcap.studies.summary import summarize
 
-    jobs = make_jobs(plan, test=not options.no_test)
-    folder = runs_dir() / plan.name
+    test = not options.no_test
     if options.dry_run:
-        for job in jobs:
-            print(f"{_state(job):<9}{job}: {job.folder.path}")
+        for job in make_jobs(plan, test):
+            state = "to run" if options.fresh else _state(job)
+            print(f"{state:<9}{job}: {job.folder.path}")
         return 0
 
+    if options.fresh:
+        earlier_runs.set_aside(plan)
+    jobs = make_jobs(plan, test)
+    checks = earlier_runs.Checks()
+    checks.check([job for job in jobs if job.unblocked])
+
+    folder = runs_dir() / plan.name
     failed = launch.run_jobs(jobs, _launcher(options, folder, parameters))
     for job in failed:
         print(f"Not finished: {job}: {launch.why_failed(job)}", file=sys.stderr)
 
-    comparison = summarize(plan, jobs, "val" if options.no_test else "test")
+    checks.check(jobs)  # the others, as data or code may have changed while the study ran
+    notes = checks.notes()
     if failed:
-        comparison.notes.append(f"{len(failed)} of {len(jobs)} runs did not finish, and are left out.")
-    if comparison.rows:
-        _show(comparison, folder)
+        notes.append(f"{len(failed)} of {len(jobs)} runs did not finish, and are left out.")
 
-    if any(folder.glob("*/*/wandb/offline-run-*")):
-        print(f"To upload the runs to W&B: wandb sync {shlex.quote(str(folder))}/*/*/wandb/offline-run-*")
+    _show_study(plan, jobs, "test" if test else "val", notes, folder)
     require(not failed, f"{len(failed)} of {len(jobs)} runs did not finish; the same command tries them again")
     return 0
+
+
+def _show_study(plan: "Study", jobs: list["Job"], split: str, notes: list[str], folder: Path) -> None:
+    from vidcap.studies.summary import summarize
+
+    comparison = summarize(plan, jobs, split)
+    comparison.notes += notes
+    if comparison.rows:
+        _show(comparison, folder)
+    if any(folder.glob("*/*/wandb/offline-run-*")):
+        print(f"To upload the runs to W&B: wandb sync {shlex.quote(str(folder))}/*/*/wandb/offline-run-*")
 
 
 def _state(job: "Job") -> str:
@@ -140,16 +157,16 @@ def _show(comparison: "Comparison", folder: Path) -> None:
 
 
 def dashboard(options: argparse.Namespace) -> int:
-    from vidcap.runs.loggers import wandb_mode
+    from vidcap.runs.wandb_logging import wandb_mode
     from vidcap.studies.dashboard import workspace
 
     if options.dry_run:
         for section in workspace("entity", options.project).sections:
             print(f"{section.name}: {len(section.panels)} panels")
         return 0
-    require(
-        wandb_mode({}) == "online", "saving a dashboard needs `wandb login`; without an account, use `vidcap compare`"
-    )
+
+    is_online = wandb_mode({}) == "online"
+    require(is_online, "saving a dashboard needs `wandb login`; without an account, use `vidcap compare`")
     import wandb
 
     try:

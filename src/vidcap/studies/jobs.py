@@ -15,9 +15,11 @@ from vidcap.core.errors import VidcapError, require, unknown
 from vidcap.core.files import digest, write_text
 from vidcap.core.paths import runs_dir
 from vidcap.methods import SemiSupervised
+from vidcap.runs.classes import class_of, completed
 from vidcap.runs.config import Config, Experiment, load_experiment, merge
 from vidcap.runs.folder import RunFolder
-from vidcap.runs.identity import class_of, completed, run_folder
+from vidcap.runs.identity import run_folder
+from vidcap.runs.staleness import check_finished
 from vidcap.studies.plan import WARMUP, Arm, Study
 from vidcap.studies.processes import Command
 
@@ -44,12 +46,17 @@ class Job:
         return self.folder.finished(self.test)
 
     @property
-    def ready(self) -> bool:
-        return not self.finished and all(job.finished for job in self.after)
+    def unblocked(self) -> bool:
+        """Whether the jobs that it needs have finished."""
+        return all(job.finished for job in self.after)
 
     @property
     def log_file(self) -> Path:
         return self._beside_folder(".log")
+
+    def check_finished(self) -> list[str]:
+        """Refuse its scores if its data have changed, and return the warnings that go with them."""
+        return check_finished(self.experiment, self.folder)
 
     def command(self, variables: Mapping[str, str] | None = None) -> Command:
         """Write the files that the job's command needs, and return it."""

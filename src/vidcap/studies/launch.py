@@ -30,7 +30,7 @@ def run_jobs(jobs: Sequence[Job], launch: Callable[[list[Job]], None]) -> list[J
     previous_handler = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
         for stage in sorted({job.stage for job in jobs}):
-            ready = [job for job in jobs if job.stage == stage and job.ready]
+            ready = [job for job in jobs if job.stage == stage and job.unblocked and not job.finished]
             if ready:
                 launch(ready)
     finally:

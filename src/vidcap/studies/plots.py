@@ -9,7 +9,7 @@ import numpy as np
 from matplotlib import colormaps, rc_context
 from matplotlib.figure import Figure
 
-from vidcap.runs.loggers import read_log
+from vidcap.runs.metrics_log import read_log
 from vidcap.studies.comparison import Comparison, Row, first_row_of_each_run
 from vidcap.studies.statistics import Difference
 

@@ -138,8 +138,7 @@ def _runs_in(path: Path) -> list[RunFolder]:
 
 def _only_scores(folder: RunFolder) -> bool:
     """Whether the folder holds the scores of a model that was trained elsewhere."""
-    record = folder.record
-    return "decoded" in record["settings"] or ("checkpoint" in record["settings"] and not record.get("fitted"))
+    return folder.is_retest or "decoded" in folder.record["settings"]
 
 
 def _all_but_the_seed(folder: RunFolder) -> str:

@@ -1,0 +1,66 @@
+"""A study that finds its runs finished. Its commands run in this process, to spare the start of torch."""
+
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.helpers import SMALL, load, user_folder
+from vidcap.cli import main
+from vidcap.runs.folder import RunFolder
+from vidcap.studies import launch
+
+STUDY = """
+base: supervised_folder
+seeds: [0]
+set: {data.root: clips, data.steps_per_epoch: 2, trainer.max_epochs: 1, model.class_path: own_method.Mine}
+arms:
+  trained:
+"""
+METHOD = "from vidcap.methods import Supervised\n\nclass Mine(Supervised):\n    pass\n"
+ARGUMENTS = ["study", "mine.yaml", *SMALL, "--no-test"]
+
+
+@pytest.fixture
+def started(monkeypatch):
+    """Writes the study, and lists the commands that it goes on to start."""
+    verbs = []
+
+    def run_here(jobs, at_once):
+        for job in jobs:
+            arguments = job.command().arguments[3:]
+            verbs.append(arguments[0])
+            assert "--fresh" not in arguments and main(arguments) == 0
+
+    monkeypatch.setattr(launch, "run_locally", run_here)
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    user_folder("clips")
+    Path("mine.yaml").write_text(STUDY)
+    Path("own_method.py").write_text(METHOD)
+    yield verbs
+    sys.modules.pop("own_method", None)
+
+
+def test_changed_code_is_a_warning_changed_data_is_refused_and_fresh_starts_again(started, vidcap):
+    assert "Warning" not in vidcap(*ARGUMENTS)
+    (run,) = [record.parent for record in Path("runs/mine/trained").glob("*/run.json")]
+
+    Path("own_method.py").write_text(METHOD + "# changed\n")
+    warning = "for trained (seed 0), the run was started with other source code"
+    assert warning in vidcap(*ARGUMENTS) and warning in vidcap.err
+    assert warning in Path("runs/mine/table.md").read_text() and warning in Path("runs/mine/report.html").read_text()
+
+    captions = Path("clips/captions.csv")
+    captions.write_text(captions.read_text().replace("outside", "indoors"))
+    assert "its inputs have changed" in vidcap(*ARGUMENTS, "seeds=[0, 1]", fails=True)
+    assert not vidcap.out and started == ["run"]
+
+    assert vidcap(*ARGUMENTS, "--fresh", "--dry-run").startswith("to run")
+    with RunFolder(run).locked():
+        assert "already in progress" in vidcap(*ARGUMENTS, "--fresh", fails=True)
+    assert not list(run.glob("replaced-*"))
+
+    assert "Warning" not in vidcap(*ARGUMENTS, "--fresh") and started == ["run", "run"]
+    (earlier,) = run.glob("replaced-*")
+    assert "outside" in str(load(earlier / "val_references.json"))
+    assert "indoors" in str(load(run / "val_references.json"))
