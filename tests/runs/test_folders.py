@@ -8,8 +8,9 @@ from pathlib import Path
 import pytest
 from filelock import FileLock
 
-from tests.helpers import load, same_weights
+from tests.helpers import SMALL, load, same_weights, user_folder
 from tests.runs.conftest import only_run, write_clips
+from tests.video.test_pictures import UPRIGHT, write_turned
 from vidcap.core.errors import VidcapError
 from vidcap.core.files import digest
 from vidcap.runs import code_hash
@@ -144,6 +145,20 @@ def test_lost_best_weights_are_never_replaced_silently(vidcap):
     error = vidcap(*RUN, "run_dir=run", fails=True)
     assert "best.ckpt is gone" in error
     assert "3 of 3" in vidcap(*RUN, *error.split()[-2:])  # its last remedy
+
+
+def test_scores_from_videos_that_were_misread_are_printed_with_a_warning(vidcap, monkeypatch):
+    root = user_folder("mine")
+    write_turned(root / "clip0.mp4", UPRIGHT, 0, mirrored=True)
+    short = ["data.steps_per_epoch=1", "trainer.max_epochs=1"]
+    arguments = ["run", "supervised_folder", *SMALL, *short, "data.root=mine", "run_dir=run"]
+    with monkeypatch.context() as first_release:
+        first_release.setattr("vidcap.features.video_names.misread_videos", lambda _: set())
+        table = vidcap(*arguments).partition("Time")[0]
+    edit_record("run", remove=["seconds", "places"])
+    assert vidcap(*arguments) == table and "misread or left out" in vidcap.err
+    unfinish("run")
+    assert "inputs have changed" in vidcap(*arguments, fails=True)
 
 
 def test_the_code_hash_covers_the_users_modules_and_what_they_import(monkeypatch):

@@ -19,7 +19,6 @@ from vidcap.runs.metrics_log import read_log
 
 pytestmark = pytest.mark.usefixtures("tiny")
 FIT = ["fit", "--config", "tiny.yaml"]
-WAITING = pytest.mark.xfail(reason="needs the module's side")
 RATES = "--trainer.callbacks+=LearningRateMonitor"
 
 
@@ -91,7 +90,6 @@ def test_early_stopping_a_logger_and_a_checkpoint_callback(vidcap):
     ],
     ids=["optimizer", "both", "scheduler", "plateau"],
 )
-@WAITING
 def test_a_given_optimizer_or_scheduler_sets_the_rates(arguments, rates, vidcap):
     vidcap(
         "run", "tiny.yaml", *arguments.split(), RATES, "trainer.callbacks.logging_interval=step", "trainer.max_epochs=3"
@@ -101,7 +99,6 @@ def test_a_given_optimizer_or_scheduler_sets_the_rates(arguments, rates, vidcap)
     assert ("nesterov" in group) == ("SGD" in arguments)
 
 
-@WAITING
 def test_a_scheduler_alone_keeps_the_parameter_groups_of_the_method(vidcap, monkeypatch):
     monkeypatch.setattr(sys, "path", list(sys.path))
     Path("grouped.py").write_text("""
@@ -135,7 +132,6 @@ def test_the_last_weights_are_always_validated(arguments, steps, vidcap):
     assert [step + 1 for step in logged(only_run(), "val/CIDEr")] == steps
 
 
-@WAITING
 def test_a_time_limit_ends_an_endless_run_with_a_validation(vidcap):
     limits = ["trainer.max_epochs=-1", "trainer.max_time={milliseconds: 200}", "trainer.check_val_every_n_epoch=1000"]
     vidcap("run", "tiny.yaml", *limits)
@@ -144,9 +140,8 @@ def test_a_time_limit_ends_an_endless_run_with_a_validation(vidcap):
 
 
 @pytest.mark.parametrize(
-    "setting", ["fast_dev_run=true", "overfit_batches=2", "precision=64", "num_sanity_val_steps=1"]
+    "setting", ["fast_dev_run=true", "overfit_batches=2", "precision=64", "num_sanity_val_steps=1", "max_epochs=0"]
 )
-@WAITING
 def test_debugging_flags_end_in_scores(setting, vidcap):
     assert "3 of 3" in vidcap("run", "tiny.yaml", f"trainer.{setting}")
 

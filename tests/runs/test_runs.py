@@ -9,9 +9,9 @@ from tests.helpers import SMALL, TINY, TINY_SEMI, load, noise_video, same_weight
 from tests.runs.conftest import scores
 from vidcap.core.errors import VidcapError
 from vidcap.core.paths import cache_dir
+from vidcap.decoding import search
 from vidcap.methods import APML, CaptionModule, Supervised
 from vidcap.metrics import java
-from vidcap.models import search
 from vidcap.runs.metrics_log import read_log
 
 LEARNS = [*TINY, "model.learning_rate=0.02", "trainer.max_epochs=5"]
@@ -72,8 +72,10 @@ def test_lightning_subcommands_share_the_run_and_the_command_line_wins(vidcap, m
         "8",
         "--model.length_penalty=9",
     ]
-    searches, beam = set(), search.beam
-    monkeypatch.setattr(search, "beam", lambda members, *options: searches.add(options) or beam(members, *options))
+    searches, beam = set(), search.beam_search
+    monkeypatch.setattr(
+        search, "beam_search", lambda members, *options: searches.add(options) or beam(members, *options)
+    )
     vidcap("predict", *arguments, *other, "--run_dir=wide", "--data.min_word_count=1000")
     assert searches == {(8, 9.0)}
     assert all(" " in caption for caption in captions("wide/predictions.json").values())  # the checkpoint's words
@@ -120,12 +122,10 @@ def test_fine_tuning_extends_the_vocabulary_and_runs_form_ensembles(vidcap):
     assert "another vocabulary" in vidcap("caption", "seed0", "mine", "--with", "tuned", fails=True)
 
 
-def test_a_nan_stops_the_run_names_the_term_and_keeps_the_checkpoint(vidcap, monkeypatch):
+def test_a_nan_stops_the_run_names_the_term_and_keeps_the_checkpoint(tiny, vidcap, monkeypatch):
     original = Supervised.cross_entropy
-    monkeypatch.setattr(Supervised, "cross_entropy", lambda self, *a: original(self, *a) / (self.batches_done != 8))
-    assert "first in: cross_entropy" in vidcap(
-        "run", "supervised_demo", *TINY, "run_dir=run", "checkpoint_minutes=0", fails=True
-    )
+    monkeypatch.setattr(Supervised, "cross_entropy", lambda self, *a: original(self, *a) / (self.batches_done != 6))
+    assert "first in: cross_entropy" in vidcap("run", "tiny.yaml", "run_dir=run", "checkpoint_minutes=0", fails=True)
     assert all(value.isfinite().all() for name in ("last", "best") for value in weights("run", name).values())
 
 

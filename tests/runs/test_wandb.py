@@ -58,7 +58,28 @@ def test_a_login_to_another_host_is_used_and_every_start_adds_to_one_run(server,
     assert not list(Path("run/wandb").glob("offline-*"))
     for key in ("train/loss", "val/CIDEr", "best_val/CIDEr"):
         assert uploaded(server, key) == pytest.approx(logged(key)) and logged(key)
-    assert uploaded(server, "best_val/captions")[8]["nrows"] == 3
+    (table,) = uploaded(server, "best_val/captions").values()
+    assert table["nrows"] == 3
+    assert [artifact for artifact in server.artifacts if artifact["artifactTypeName"] == "model"] == []
+
+
+def test_the_exported_model_is_logged_if_asked(server, vidcap, monkeypatch):
+    monkeypatch.setenv("WANDB_API_KEY", KEY)
+    staged = {}
+
+    def log_artifact(run, artifact, original=wandb.Run.log_artifact):
+        for name, entry in artifact.manifest.entries.items():
+            staged[artifact.type, name] = Path(entry.local_path).read_bytes()
+        return original(run, artifact)
+
+    monkeypatch.setattr(wandb.Run, "log_artifact", log_artifact)
+    vidcap(*RUN, "wandb.log_model=true")
+    assert "model" in [artifact["artifactTypeName"] for artifact in server.artifacts]
+    vidcap("export", "run", "exported")
+    for name in ("config.json", "model.safetensors", "README.md"):
+        assert staged["model", name] == Path("exported", name).read_bytes()
+    vidcap(*RUN)
+    assert "finished" in vidcap.err  # so the option makes no other run
 
 
 def test_wandb_offline_is_obeyed_despite_a_login(server, vidcap, monkeypatch):

@@ -18,6 +18,7 @@ class StandIn(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.requests = []
         self.lines = defaultdict(dict)  # by run: its history, by line number
+        self.artifacts = []
         self.refuses = False
 
     def history(self, run):
@@ -38,6 +39,7 @@ class StandIn(ThreadingHTTPServer):
             files = [{"name": name, "uploadUrl": f"{self.url}/upload"} for name in variables["files"]]
             return {"createRunFiles": {"runID": "1", "uploadHeaders": [], "files": files}}
         if operation == "CreateArtifact":
+            self.artifacts.append(variables.get("input", variables))
             artifact = {"id": "1", "state": "COMMITTED", "artifactSequence": {"latestArtifact": None}}
             return {"createArtifact": {"artifact": artifact}}
         if operation == "ArtifactType":

@@ -19,7 +19,7 @@ from vidcap.runs.inputs import check_inputs
 from vidcap.runs.settings import LENGTH_KEYS, differences, is_shorter, length_of, paths_of, places_of
 
 _WITHOUT_EFFECT = {
-    "model": (),
+    "model": ("trust",),
     "data": ("num_workers", "eval_batch_size", "lighter", "url", "md5"),
     "trainer": (
         "enable_progress_bar",
@@ -78,7 +78,7 @@ def has_same_inputs(run: RunFolder, experiment: Experiment, settings: dict[str, 
     moves = _moves(run, experiment, settings)
     if not moves:
         return True
-    if "train clips" not in run.record.get("inputs", {}):
+    if "val clips" not in run.record.get("inputs", {}):
         return False
     if any(os.path.exists(old) or not os.path.exists(new) for old, new in moves):
         return False

@@ -47,6 +47,7 @@ def run(experiment: Experiment, fresh: bool = False, score: bool = True, test: b
                 session.evaluate("validate")
             if score and test and session.folder.has_test_clips:
                 session.evaluate("test")
+            session.log_model_if_asked()
     return _folder(session)
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import pytorch_lightning as pl
-from pytorch_lightning.loggers import Logger, WandbLogger
+from pytorch_lightning.loggers import WandbLogger
 from pytorch_lightning.utilities.exceptions import MisconfigurationException
 
 from vidcap.core.checkpoint_files import BEST, LAST
@@ -28,7 +28,7 @@ from vidcap.runs.signals import Signals
 from vidcap.runs.stages import ProgressLines, Stages
 from vidcap.runs.staleness import code_warnings
 from vidcap.runs.starting_points import copy_history, find_start, lengthens_a_run, mention_shorter_run
-from vidcap.runs.wandb_logging import wandb_logger
+from vidcap.runs.wandb_logging import log_model, wandb_logger
 
 log = logging.getLogger(__name__)
 
@@ -101,7 +101,8 @@ class Session:
                     copy_history(self.start)
             stack.callback(self.stages.finish)
             if self.main_process and self._wants_wandb():
-                self._add_logger(stack.enter_context(wandb_logger(self.folder, self.config)))
+                logger = stack.enter_context(wandb_logger(self.folder, self.config))
+                self.trainer.loggers = [*self.trainer.loggers, *as_list(logger)]
             announce("Preparing features", self.trainer.strategy.root_device)
             try:
                 yield
@@ -121,10 +122,6 @@ class Session:
         given = self.cli.trainer_options["logger"]
         has_own = any(isinstance(logger, WandbLogger) for logger in as_list(given))
         return not (given is False or has_own or self.trainer.fast_dev_run)
-
-    def _add_logger(self, logger: Logger | None) -> None:
-        if logger:
-            self.trainer.loggers = [*self.trainer.loggers, logger]
 
     def fit(self) -> None:
         if self.fitted:
@@ -154,6 +151,13 @@ class Session:
         require(checkpoint.exists(), lost_best(self.folder.path))
         options = {} if stage == "predict" else {"verbose": False}
         return getattr(self.trainer, stage)(self.model, datamodule=self.data, ckpt_path=checkpoint, **options)
+
+    def log_model_if_asked(self) -> None:
+        if not (self.main_process and self.config.get("wandb", {}).get("log_model")):
+            return
+        for logger in self.trainer.loggers:
+            if isinstance(logger, WandbLogger):
+                log_model(logger.experiment, self.folder)
 
 
 def _raised_by_lightning(error: BaseException) -> bool:

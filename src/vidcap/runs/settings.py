@@ -52,7 +52,9 @@ def places_of(settings: Settings, directory: Path, default_root: Path) -> dict[s
         starts_at_root = bool(re.fullmatch(_FEATURE_FILES, key))
         if key == "data.captions":
             starts_at_root = not os.path.exists(directory / path)
-        places[key] = os.path.realpath((root if starts_at_root else directory) / path)
+        place = os.path.realpath((root if starts_at_root else directory) / path)
+        may_be_hub_name = key.startswith("model.") and not os.path.exists(place)
+        places[key] = str(path) if may_be_hub_name else place
     return places
 
 

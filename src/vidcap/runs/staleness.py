@@ -11,8 +11,7 @@ from vidcap.runs.inputs import check_inputs
 def check_finished(experiment: Experiment, folder: RunFolder | None = None) -> list[str]:
     """Refuse the experiment's run if its data have changed, and return the warnings that go with its scores."""
     folder = folder or run_folder(experiment)[0]
-    check_inputs(folder, experiment)
-    warnings = code_warnings(folder)
+    warnings = check_inputs(folder, experiment) + code_warnings(folder)
     if not (folder.path / BEST).exists():
         warnings.append(f"{folder.path} has lost {BEST}, the weights that its scores are of")
     return warnings

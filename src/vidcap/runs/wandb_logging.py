@@ -3,8 +3,11 @@
 import itertools
 import logging
 import os
+import re
+import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from vidcap.core.errors import VidcapError, require, unknown
@@ -73,8 +76,10 @@ def wandb_logger(folder: RunFolder, config: dict[str, Any]) -> Iterator["WandbLo
         if mode == "disabled":
             yield None
             return
+        _set_aside_unclosed(folder)
         run = _start(folder, config, mode)
         try:
+            folder.note(wandb_open=Path(run.dir).parent.name)
             _catch_up(run, folder)
             yield WandbLogger(experiment=run, save_dir=folder.path)
             exit_code = 0
@@ -83,6 +88,20 @@ def wandb_logger(folder: RunFolder, config: dict[str, Any]) -> Iterator["WandbLo
             _note_closed(folder)
     finally:
         wandb.teardown(exit_code)
+
+
+def log_model(run: "wandb.Run", folder: RunFolder) -> None:
+    """The run's best model, as `vidcap export` writes it."""
+    import wandb
+
+    from vidcap.trained import TrainedModel
+
+    name = re.sub(r"[^\w.-]", "-", f"{folder.record['name']}-{run.id}", flags=re.ASCII)[-128:]
+    artifact = wandb.Artifact(name, type="model")
+    with tempfile.TemporaryDirectory(dir=folder.path / "wandb") as scratch:
+        TrainedModel.load(folder.path).export(scratch)
+        artifact.add_dir(scratch, skip_cache=True)  # which copies the files
+    run.log_artifact(artifact)
 
 
 def _start(folder: RunFolder, config: dict[str, Any], mode: str) -> "wandb.Run":
@@ -117,7 +136,15 @@ def _start(folder: RunFolder, config: dict[str, Any], mode: str) -> "wandb.Run":
 
 def _note_closed(folder: RunFolder) -> None:
     steps = [step for step, _, _ in read_log(folder.path / "metrics.csv")]
-    folder.note(wandb_step=max(steps, default=-1))
+    folder.note(wandb_open=None, wandb_step=max(steps, default=-1))
+
+
+def _set_aside_unclosed(folder: RunFolder) -> None:
+    """The offline folder of a killed start may end in half a record, at which `wandb sync` gives up on the run."""
+    name = folder.record.get("wandb_open") or ""
+    path = folder.path / "wandb" / name
+    if name.startswith("offline-") and path.exists():
+        path.rename(path.with_name(f"killed-{name}"))  # it syncs only the folders named offline-*
 
 
 def _catch_up(run: "wandb.Run", folder: RunFolder) -> None:

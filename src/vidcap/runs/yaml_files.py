@@ -31,11 +31,15 @@ def locate(name: str, what: str, subfolder: str = "", beside: Path | None = None
     folders = [beside.parent if beside else Path(), Path("experiments", subfolder), SHIPPED / subfolder]
     for folder in folders:
         for path in (folder / name, folder / f"{name}.yaml"):
-            named_file = path.is_file() and (path.suffix.lower() in SUFFIXES or "/" in name)
-            if named_file and not (beside and name == beside.stem and path.samefile(beside)):
+            if not path.is_file():
+                continue
+            is_itself = beside and name == beside.stem and path.samefile(beside)  # it extends a shipped namesake
+            if (path.suffix.lower() in SUFFIXES or "/" in name) and not is_itself:
                 return path
+
     if Path(name).suffix.lower() in SUFFIXES:
-        raise VidcapError(f"{name}: no such {what} file" + (f" (named in {beside})" if beside else ""))
+        mention = f" (named in {beside})" if beside else ""
+        raise VidcapError(f"{name}: no such {what} file{mention}")
     error = unknown(what, name, catalogue(subfolder))
     raise VidcapError(f"{beside}: {error}") if beside else error
 
@@ -74,7 +78,8 @@ def _check_size(text: str, origin: str) -> None:
         elif isinstance(event, yaml.AliasEvent):
             require(all(event.anchor != a for a, _ in open_collections), f"{origin}: an alias contains itself")
             total += anchors.get(event.anchor, 0)
-        total += isinstance(event, yaml.NodeEvent)
+        if isinstance(event, yaml.NodeEvent):
+            total += 1
         require(len(open_collections) <= MAX_DEPTH, f"{origin}: nested deeper than the limit of {MAX_DEPTH}")
         require(total <= MAX_VALUES, f"{origin}: holds more than the limit of {MAX_VALUES:,} keys and values")
 
@@ -90,31 +95,33 @@ def interpolate(config: dict[str, Any], origin: str) -> dict[str, Any]:
 
 
 def _expanded_size(value: Any, root: Any, chain: tuple[str, ...], sizes: dict[str, int], origin: str) -> int:
-    if isinstance(value, dict | list):
-        size = sum(
-            _expanded_size(v, root, chain, sizes, origin)
-            for v in (value.values() if isinstance(value, dict) else value)
-        )
+    """In characters. `chain` has the keys that are being expanded, and `sizes` those that have been."""
+    if isinstance(value, dict):
+        value = list(value.values())
+    if isinstance(value, list):
+        size = sum(_expanded_size(item, root, chain, sizes, origin) for item in value)
     else:
         size = len(str(value)) + 1
         for key in re.findall(r"\$\{\s*([\w.]+)\s*\}", str(value)):
-            require(
-                not key.startswith("."), f"{origin}: write ${{{key}}} from the top, as in ${{data.init_args.frames}}"
-            )
-            require(
-                key not in chain and len(chain) < MAX_DEPTH,
-                f"{origin}: ${{{key}}} refers to itself, or nests too deeply",
-            )
+            _check_reference(key, chain, origin)
             if key not in sizes:
-                target = root
-                for part in key.split("."):
-                    target = (
-                        dict(zip(map(str, range(len(target))), target, strict=True))
-                        if isinstance(target, list)
-                        else target
-                    )
-                    target = target.get(part) if isinstance(target, dict) else None
-                sizes[key] = _expanded_size(target, root, (*chain, key), sizes, origin)
+                sizes[key] = _expanded_size(_look_up(root, key), root, (*chain, key), sizes, origin)
             size += sizes[key]
     require(size <= MAX_BYTES, f"{origin}: its interpolations expand beyond the limit of {MAX_BYTES >> 20} MB")
     return size
+
+
+def _check_reference(key: str, chain: tuple[str, ...], origin: str) -> None:
+    if key.startswith("."):
+        raise VidcapError(f"{origin}: write ${{{key}}} from the top, as in ${{data.init_args.frames}}")
+    if key in chain or len(chain) >= MAX_DEPTH:
+        raise VidcapError(f"{origin}: ${{{key}}} refers to itself, or nests too deeply")
+
+
+def _look_up(root: Any, dotted_key: str) -> Any:
+    target = root
+    for part in dotted_key.split("."):
+        if isinstance(target, list):
+            target = {str(index): item for index, item in enumerate(target)}
+        target = target.get(part) if isinstance(target, dict) else None
+    return target
