@@ -93,6 +93,8 @@ class Folder(CaptionDataModule):
             by_folder = self._splits_by_folder(clips, origin)
             for clip in clips:
                 clip.split = by_folder.get(clip.id, "train")
+        if all(clip.split != "train" for clip in clips):
+            log.warning("%s: no clip is marked for training; data.columns.split=null ignores the marks", origin)
         if any(clip.split == "val" for clip in clips):
             return
 

@@ -1,5 +1,6 @@
 """Past a limit, a reader refuses within a small memory cap."""
 
+import gzip
 import resource
 import subprocess
 import sys
@@ -11,7 +12,10 @@ import pytest
 from tests.helpers import command, grey_frames, write_video
 from tests.runs.test_config import BOMB, DOUBLING
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs RLIMIT_DATA to cover mapped memory")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(sys.platform != "linux", reason="needs RLIMIT_DATA to cover mapped memory"),
+]
 
 
 def refusal(arguments):
@@ -41,7 +45,8 @@ def test_a_huge_caption_file_and_a_huge_caption():
         file.truncate(2 << 30)
     with zipfile.ZipFile("long.zip", "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("long.json", '{"a": "' + "x " * 5_000_000 + '"}')
-    for name in ("huge.json", "long.zip"):
+    Path("huge.json.gz").write_bytes(gzip.compress(bytes(1 << 20)) * 1100)
+    for name in ("huge.json", "long.zip", "huge.json.gz"):
         assert "the limit of" in refusal(command("score", name, "--references", name))
 
 

@@ -125,6 +125,7 @@ def test_the_msvd_corpus_keeps_english_rows_only():
     assert read_references(written("corpus.csv", corpus)) == {"-abcdefghij_1_5": ["A dog runs"]}
 
 
+@pytest.mark.slow
 def test_the_real_msvd_corpus_loses_no_row(real):
     path = real("msvd/video_corpus_val.csv")
     with path.open(newline="", encoding="utf-8") as file:

@@ -99,6 +99,10 @@ def test_a_layout_reads_as_the_clean_file(layout, caplog):
 def test_lists_in_lines_without_a_header():
     lines = each(lambda clip, texts: f"{clip}\t{json.dumps([{'caption': text} for text in texts])}")
     assert read_references(saved("\n".join(lines), "c.tsv")) == CAPTIONS
+    for quoting in (csv.QUOTE_MINIMAL, csv.QUOTE_ALL):
+        with Path("c.tsv").open("w", newline="") as file:
+            csv.writer(file, delimiter="\t", quoting=quoting).writerows(line.split("\t") for line in lines)
+        assert read_references(Path("c.tsv")) == CAPTIONS
 
 
 def test_gzip_and_parquet():
@@ -158,7 +162,10 @@ def test_a_language_chooses_its_column(language, column):
         ("video,caption,start,end\na,x,0,2\na,y,2,4\na,z,4,soon", {}, "line 4: 'soon' is not a time"),
         ("video,caption,start,end\na,x,0,2\na,y,5,2", {}, "do not end after their start.*data.columns.duration"),
         ("video,caption,f0_frame,f1_frame\na,x,0,50", {"start": "f0_frame", "end": "f1_frame"}, "counts frames"),
-        ({"a": {"timestamps": [[0, 1], [1, 2]], "sentences": ["x", "y", "z"]}}, {"start": "timestamps"}, "3 captions"),
+        ({"a": {"timestamps": [[0, 1], [1, 2]], "sentences": ["x", "y", "z"]}}, {}, "3 captions"),
+        ({"a": {"timestamps": [[0, 1], [None, 2]], "sentences": ["x", "y"]}}, {}, "'none' is not a time"),
+        ('video,caption,start,end\na,x,0,9\na,y,9,"1,204.5"', {}, "line 3: .* not a time.*data.columns.start=null"),
+        ("video,caption,in,out\na,x,0:00:00:00,0:00:01:12\na,y,0:00:01:12,0:00:03:00", {}, "not a time"),
     ],
 )
 def test_a_doubt_is_named_with_its_remedy(content, named, message):
@@ -206,6 +213,7 @@ def test_a_split_is_found_whatever_it_is_called(content):
         ("video,caption,start,end\na,x,10,12\nb,y,3,4", "start"),
         ("video,caption,start_frame,end_frame\na,x,0,50\na,y,50,99", "start"),
         ("video,caption,start,duration\na,x,0,2\na,y,2,2", "start"),
+        ("video,caption,start,end\na,x,2024-03-01,2024-03-02\na,y,2024-03-02,2024-03-03", "start"),
         ("video,caption,timestamp\na,x,2024-03-01\na,y,2024-03-02", "start"),
     ],
 )

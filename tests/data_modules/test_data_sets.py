@@ -34,6 +34,7 @@ def tar_of(members):
     return buffer.getvalue()
 
 
+@pytest.mark.slow
 def test_the_standard_splits(real):
     msvd = MSVD(root=str(real("msvd"))).read_clips()
     assert sizes(msvd) == (1200, 100, 670) and sum(len(clip.captions) for clip in msvd) == 48774 + 4290 + 27763
@@ -41,6 +42,7 @@ def test_the_standard_splits(real):
     assert sizes(MSRVTT(root=str(real("msrvtt"))).read_clips()) == (6513, 497, 2990)
 
 
+@pytest.mark.slow
 def test_msrvtt1k_is_rebuilt_from_msrvtt(real):
     theirs = {v["video_id"]: v["split"][:3] for v in load(real("msrvtt1k/videodatainfo.json"))["videos"]}
     clips = MSRVTT1k(root=str(real("msrvtt"))).read_clips()
@@ -48,6 +50,7 @@ def test_msrvtt1k_is_rebuilt_from_msrvtt(real):
     assert len({(clip.source, clip.split) for clip in clips}) == len({clip.source for clip in clips})
 
 
+@pytest.mark.slow
 def test_leaky_training_lists_are_refused(real):
     with pytest.raises(VidcapError, match="leakage; it holds 498 test clips"):
         keep_listed(MSVD(root=str(real("msvd"))).read_clips(), real("msvd/course_training_label.json"))

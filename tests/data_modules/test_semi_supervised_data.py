@@ -55,6 +55,7 @@ def test_a_pool_with_other_features_is_refused_by_name(vidcap):
     assert "features 'appearance' differ: model is timm/resnet18.a1_in1k" in error and "other in the pool" in error
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("language", ["en", "zh"])
 def test_real_vatex_captions_train_and_score(language, real, vidcap):
     clips = load(real("vatex/vatex_validation_rebuilt.json"))[:150]

@@ -22,7 +22,7 @@ from vidcap.annotations.decoding import content_suffix, parse_json, read_text
 from vidcap.annotations.ids import without_suffix
 from vidcap.annotations.layouts import JsonLayout, flat_rows, is_json
 from vidcap.annotations.tables import Rows, parquet_rows, table_rows
-from vidcap.annotations.times import Segment, is_blank, segment_id, segments_of
+from vidcap.annotations.times import Segment, attempted_spans, is_blank, segment_id, segments_of
 from vidcap.core.errors import VidcapError, require, some
 
 _MAX_SPLIT_VALUES = 8  # a column with more distinct values is no split
@@ -93,6 +93,7 @@ class CaptionFile:
         self._choices: dict[tuple[str, ...], Choice] = {}
         self._values: dict[str, set[str]] = {}  # of the unused columns, while they are few
         self._bad_time: str | None = None
+        self._unread_spans: set[tuple[str, object]] = set()  # each with its video
 
         for place, row in rows:
             try:
@@ -135,6 +136,7 @@ class CaptionFile:
             segments = segments_of(row, choice, len(captions))
         except VidcapError as error:  # which matters only if times turn out to mean segments
             self._bad_time = self._bad_time or f"{place}: {error}"
+            self._unread_spans |= {(without_suffix(name), span) for span in attempted_spans(row, choice)}
             segments = [None] * len(captions)
         for caption, segment in zip(captions, segments, strict=True):
             self.records.append(Record(name, caption, split, source, file or None, segment))
@@ -211,11 +213,12 @@ class CaptionFile:
         timed = [name for name, role in self.used.items() if role in ("start", "end", "duration", "times")]
         if not timed:
             return
-        spans = {(without_suffix(record.id), record.segment) for record in self.records if record.segment}
+        spans = self._unread_spans | {(without_suffix(r.id), r.segment) for r in self.records if r.segment}
         are_named = any(self.columns.named.get(role) for role in ("start", "end", "duration"))
         has_several = len({name for name, _ in spans}) < len(spans)
         if are_named or has_several:
-            require(not self._bad_time, f"{self.path}, {self._bad_time}")
+            remedy = f"or ignore the times with {self.columns.example('start', 'null')}"
+            require(not self._bad_time, f"{self.path}, {self._bad_time}; correct that, {remedy}")
             self._cut()
             return
 

@@ -89,8 +89,10 @@ def _line_rows(text: str, path: Path) -> Rows:
         cells = [cell.strip() for cell in line.strip().split("\t")] if has_tabs else line.split(None, 1)
         if all(re.fullmatch('".*"', cell) for cell in cells):
             cells = [cell[1:-1] for cell in cells]
-        elif re.fullmatch(r'"[\[{].*"', cells[-1]):  # a list, quoted as in CSV
-            cells[-1] = cells[-1][1:-1].replace('""', '"')
+        if re.fullmatch(r'"[\[{].*"', cells[-1]):
+            cells[-1] = cells[-1][1:-1]
+        if re.match(r'[\[{]+""\w', cells[-1]):  # JSON, quoted as in CSV
+            cells[-1] = cells[-1].replace('""', '"')
         if len(cells) != 2 or not _is_id(cells[0], has_tabs):
             raise VidcapError(f"{path}, line {number}: expected a video's name, a tab and its caption; {remedy}")
 

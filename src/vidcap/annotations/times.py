@@ -80,6 +80,17 @@ def segments_of(row: dict[str, Any], choice: Choice, count: int) -> list[Segment
     return segments * count if len(segments) == 1 else segments
 
 
+def attempted_spans(row: dict[str, Any], choice: Choice) -> list[str]:
+    """Of a row whose times cannot be read, the spans as written; none if the columns hold dates or other things."""
+    start = row[choice.start or ""]
+    if isinstance(start, list):
+        return [str(item) for item in start if isinstance(item, list)] or [str(start)]
+    second_column = choice.end or choice.duration
+    text = f"{start} {row[second_column]}" if second_column else ""
+    is_date = re.search(r"\d[-/]\d+[-/]\d|\d:\d\d ?[ap]m", text.lower())
+    return [text] if re.search(r"\d", text) and not is_date else []
+
+
 def _side_by_side(start: Any, end: Any) -> list[tuple[Any, Any]]:
     starts, ends = _items(start), _items(end)
     if len(starts) != len(ends):
