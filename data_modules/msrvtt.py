@@ -26,6 +26,7 @@ class MSRVTT(CaptionDataModule):
     """
 
     folder_name = "msrvtt"
+    word_rules = 1  # as its released runs have
 
     def __init__(
         self, url: str = "https://www.robots.ox.ac.uk/~maxbain/frozen-in-time/data/MSRVTT.zip", **kwargs: Any

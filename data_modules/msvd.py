@@ -25,6 +25,7 @@ class MSVD(CaptionDataModule):
     """
 
     folder_name = "msvd"
+    word_rules = 1  # as its released runs have
 
     def __init__(
         self,

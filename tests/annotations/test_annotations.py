@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from vidcap.annotations.predictions import read_predictions, read_references
 from vidcap.annotations.records import read_records
 from vidcap.core.errors import VidcapError
-from vidcap.text.tokenizer import tokenize
 from vidcap.text.vocabulary import Vocabulary
+from vidcap.text.words import tokenize
 
 CLEAN = 'video,caption\n1,a café opens\n2,"a dog, running"\n2,a dog runs\n'
 EXPECTED = {"1": ["a café opens"], "2": ["a dog, running", "a dog runs"]}

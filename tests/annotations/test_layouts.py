@@ -333,3 +333,11 @@ def test_numbers_that_may_be_coco_ids_or_files():
         read_predictions(predictions, read_references(path), path)
     assert list(read_references(path, columns={"video": "image_id"})) == ["0", "1"]
     assert list(read_references(path, columns={"video": "file_name"})) == ["1", "0"]
+
+
+def test_score_takes_columns_for_each_file(vidcap):
+    references = saved((("key", "name"), *PAIRS), "r.csv")
+    predictions = saved(each(lambda clip, texts: {"video": clip, "answer": texts[0]}), "p.json")
+    columns = ["--columns", "video=key", "--columns", "caption=name", "--prediction-columns", "caption=answer"]
+    result = json.loads(vidcap("score", predictions, "--references", references, "--json", *columns))
+    assert result["clips"] == 2 and result["BLEU-1"] == pytest.approx(100)

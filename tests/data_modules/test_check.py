@@ -1,4 +1,3 @@
-import argparse
 import shutil
 from pathlib import Path
 
@@ -6,14 +5,12 @@ import numpy as np
 import pytest
 
 from tests.helpers import noise_video, user_folder
-from vidcap.cli import check
+from vidcap.cli.arguments import build_parser
 from vidcap.core.errors import VidcapError
 
 
 def run(*arguments):
-    parser = argparse.ArgumentParser()
-    check.register(parser.add_subparsers())
-    options = parser.parse_args(["check", *map(str, arguments)])
+    options = build_parser().parse_args(["check", *map(str, arguments)])
     return options.command(options)
 
 
@@ -72,3 +69,12 @@ def test_imported_features_are_checked_in_place_of_videos(capsys):
     run("mine", "data.features.appearance={type: imported, name: x, file: x}", "data.max_missing=1")
     output = capsys.readouterr().out
     assert "Missing: 1\n  c (train)" in output and "Unreadable: 1\n  b (train)" in output
+
+
+def test_columns_are_named_on_the_command_line(vidcap):
+    root = user_folder("mine", 4)
+    (root / "captions.csv").write_text("key,name,split\n" + "".join(f"clip{n},a dog,test\n" for n in range(4)))
+    assert "data.columns.video=" in vidcap("check", root, fails=True)
+    assert "unknown role of a column 'vidoe'" in vidcap("check", root, "data.columns.vidoe=key", fails=True)
+    output = vidcap("check", root, "data.columns={video: key, caption: name}", "data.columns.split=null")
+    assert "key (video), name (caption); ignored: split" in output and "train: 2 clips" in output

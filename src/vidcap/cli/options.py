@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any, TypeAlias
 
 from vidcap.annotations.columns import parse_named
+from vidcap.text.languages import language_code
 
 Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
 
@@ -31,7 +32,9 @@ def add_file(command: argparse.ArgumentParser) -> None:
 
 def add_scoring(command: argparse.ArgumentParser, required: bool) -> None:
     command.add_argument("--references", required=required, metavar="FILE", help="any caption file")
-    command.add_argument("--language", default="en", metavar="CODE", help="the captions' ISO code (en)")
+    command.add_argument(
+        "--language", type=language_code, default="en", metavar="CODE", help="the captions' ISO code (en)"
+    )
     command.add_argument(
         "--columns",
         type=parse_named,

@@ -22,16 +22,16 @@ def score(options: argparse.Namespace) -> int:
 
     path = Path(options.references)
     references = read_references(path, options.language, options.split, options.columns)
-    predictions = read_predictions(
-        Path(options.predictions), references, path, options.partial, options.prediction_columns
-    )
+    predictions_path = Path(options.predictions)
+    predictions = read_predictions(predictions_path, references, path, options.partial, options.prediction_columns)
     check_language([texts[0] for texts in references.values()], options.language, path)
     check_language(list(predictions.values()), options.language, options.predictions)
+
     scores = Scorer({clip: references[clip] for clip in predictions}, options.language).scores(predictions)
     result = scores | {"clips": len(predictions), "listed_clips": len(references)}
     if options.json:
         print(json.dumps(result | {"scoring": scoring_method(options.language)}))
     else:
-        print_scores({Path(options.predictions).name: result})
+        print_scores({predictions_path.name: result})
         print(f"Scored with {scoring_method(options.language)}")
     return 0
