@@ -1,4 +1,4 @@
-"""Extraction from real files, against its backbone alone."""
+"""Extraction from real files, against its backbone alone, and in 16 bits where the device has them."""
 
 import tempfile
 from pathlib import Path
@@ -8,34 +8,61 @@ import torch
 from benchmarks.timing import DEVICE, interleaved
 from vidcap.core.paths import data_dir
 from vidcap.features.backbones import ImageBackbone
+from vidcap.features.batching import CPU_BATCH, GPU_BATCH
 from vidcap.features.extraction import Job, extract
+from vidcap.features.precision import fastest
 from vidcap.features.store import Store
 from vidcap.video.files import find_videos
 
-FRAMES, VIEWS = 16, [0, 1, 2]
+FRAMES, SIZE, VIEWS = 16, 224, [0, 1, 2]
+MODELS = {  # with their numbers of clips on a CPU
+    "ResNet-18": ("timm/resnet18.a1_in1k", 5),
+    "SigLIP": ("google/siglip-base-patch16-224", 1),
+}
+GPU_CLIPS = 32
 
 
-@torch.no_grad()
 def extraction(repeats):
     videos = find_videos(data_dir() / "msvd")
-    videos = videos[:: max(1, len(videos) // (32 if DEVICE.type == "cuda" else 5))]
     if not videos:
         print("Skipping extraction: it needs MSVD clips under VIDCAP_DATA/msvd")
         return []
-    backbone = ImageBackbone("timm/resnet18.a1_in1k", 224)
+
+    rows = []
+    for label, (model, clips) in MODELS.items():
+        clips = GPU_CLIPS if DEVICE.type == "cuda" else clips
+        chosen = videos[:: max(1, len(videos) // clips)][:clips]
+        rows += _rows(f"Extraction, K = 2, {label}", model, chosen, repeats)
+    return rows
+
+
+@torch.no_grad()
+def _rows(work, model, videos, repeats):
+    backbone = ImageBackbone(model, SIZE)
     backbone.load()
     backbone.to(DEVICE).eval()
-    pixels = torch.randint(0, 255, (FRAMES, 224, 224, 3), dtype=torch.uint8, device=DEVICE).permute(0, 3, 1, 2)
+
+    jobs = [Job(video, video.name, {"x": VIEWS}) for video in videos]
+    views = len(jobs) * len(VIEWS)
+    views_a_batch = (CPU_BATCH if DEVICE.type == "cpu" else GPU_BATCH) // (FRAMES * SIZE * SIZE)
+    pixels = torch.randint(0, 255, (views, FRAMES, 3, SIZE, SIZE), dtype=torch.uint8, device=DEVICE)
 
     def alone(_):
-        for _ in range(len(videos) * len(VIEWS)):
-            backbone(pixels)
+        for batch in pixels.split(views_a_batch):
+            backbone.encode(batch)
 
     def ours(_):
         with tempfile.TemporaryDirectory() as folder:
-            jobs = [Job(video, video.name, {"x": VIEWS}) for video in videos]
             assert not extract(jobs, {"x": backbone}, {"x": Store(Path(folder), {})}, FRAMES, DEVICE)
 
+    def in_16_bits(repeat):
+        backbone.arithmetic = "auto"
+        ours(repeat)
+        backbone.arithmetic = "float32"
+
     times = interleaved({"baseline_s": alone, "ours_s": ours}, repeats)
-    rate = len(videos) * len(VIEWS) * FRAMES / times["ours_s"]
-    return [{"work": "Extraction, K = 2, ResNet-18", **times, "frames_per_s": rate}]
+    rows = [{"work": work, **times, "frames_per_s": views * FRAMES / times["ours_s"]}]
+    if fastest(DEVICE) != torch.float32:
+        times = interleaved({"baseline_s": ours, "ours_s": in_16_bits}, repeats)
+        rows.append({"work": f"{work}, 16 bits against 32", **times, "frames_per_s": views * FRAMES / times["ours_s"]})
+    return rows

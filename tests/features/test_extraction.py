@@ -9,12 +9,12 @@ import pytest
 import torch
 from PIL import Image
 
-from tests.helpers import grey_frames, noise_video, write_video
+from tests.helpers import SMALL, grey_frames, noise_video, same_weights, user_folder, write_video
 from tests.video.test_pictures import HLG, UPRIGHT, write_hdr, write_turned
 from vidcap.core.clip import Clip
 from vidcap.core.errors import VidcapError
 from vidcap.core.files import digest_files
-from vidcap.features import batching, corrections
+from vidcap.features import batching, corrections, unstored
 from vidcap.features.backbones import Backbone, FrameBackbone
 from vidcap.features.feature_set import FeatureSet, Worker
 from vidcap.features.sources import make_recipes
@@ -197,6 +197,30 @@ def test_the_size_is_said_first_and_a_small_disk_is_refused(monkeypatch, logged,
         filled(BRIGHTNESS, clips, views=2)
     assert logged[0].startswith("Features 'x': 15 clip views, 360B, about ")  # of 4 frames, 3 values, 2 bytes
     assert not (own_cache / "features").exists()
+
+
+def test_unstored_features_equal_stored_ones(own_cache, monkeypatch):
+    Path("bad.mp4").write_text("no video")
+    clips = [*noise_clips(2), *clips_of("bad.mp4"), Clip("part", "train", video=Path("0.mp4"), segment=(0, 0.08))]
+    live = filled(BRIGHTNESS | {"store": False}, clips, views=2)
+    assert [folder.name[:8] for folder in (own_cache / "features").iterdir()] == ["readable"]
+
+    stored = filled(BRIGHTNESS, clips, views=2)
+    batch = np.array([1, 3, 0, 1]), np.array([[0, 2], [1, 1], [2, 0], [2, 1]])
+    assert torch.equal(live.read(*batch)["x"], stored.read(*batch)["x"])
+    assert (live.recipes, live.problems) == (stored.recipes, stored.problems)
+    assert live.stores["x"].shape == (4, 3)
+
+    monkeypatch.delattr(unstored, "read_frames")  # sound videos are checked only once
+    filled(BRIGHTNESS | {"store": False}, clips[:2])
+
+
+def test_a_run_without_a_store_learns_the_same_weights(vidcap, monkeypatch):
+    monkeypatch.setattr(batching, "CPU_BATCH", 1)
+    options = [f"data.root={user_folder('clips')}", *SMALL, "data.steps_per_epoch=2", "trainer.max_epochs=1"]
+    for store in ("true", "false"):
+        vidcap("run", "apml_folder", *options, f"data.features.appearance.store={store}", f"run_dir=run_{store}")
+    assert same_weights("run_true", "run_false")
 
 
 def test_16_bit_arithmetic_has_its_own_store_and_nearly_the_same_features():

@@ -5,15 +5,13 @@ import logging
 import sys
 import time
 from collections.abc import Iterable
-from typing import Any, TypeVar
+from typing import Any
 
 from tqdm import tqdm
 
 FIRST_LINE_SECONDS = 10.0
 LONGEST_SILENCE_SECONDS = 300.0
 _LINE = "{desc}: {n_fmt} of {total_fmt}, {elapsed} so far, {remaining} left ({rate_fmt})"
-
-T = TypeVar("T")
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +30,7 @@ class _LogLines(io.TextIOBase):
         return len(text)
 
 
-def progress(items: Iterable[T] | None, label: str, unit: str = "it", **options: Any) -> "tqdm[T]":
+def progress(items: Iterable[Any] | None, label: str, unit: str = "it", **options: Any) -> "tqdm[Any]":
     """Iterate over the result, or pass no items and a `total`, and call its `update`. Short work shows nothing.
 
     `options` are tqdm's.

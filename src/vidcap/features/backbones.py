@@ -32,8 +32,10 @@ class Backbone(Source):
 
     def encode(self, views: Tensor) -> Tensor:
         """Features as a store holds them: (views, N, 3, height, width) bytes to (views, N or 1, D) in fp16."""
+        # Convolutions round differently in each memory layout, and are fastest in this one.
+        frames = views.flatten(0, 1).contiguous(memory_format=torch.channels_last)
         with autocast(self.arithmetic, views.device):
-            return self.forward_views(views).half()
+            return self.forward_views(frames.unflatten(0, views.shape[:2])).half()
 
     def forward_views(self, views: Tensor) -> Tensor:
         """Override this where several views can share a call."""

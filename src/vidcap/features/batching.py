@@ -80,7 +80,7 @@ class Batcher:
 
     def _start(self, views: list[View]) -> _Running:
         on_gpu = self.device.type == "cuda"
-        frames = torch.cat([view.pixels for view in views]).contiguous(memory_format=torch.channels_last)
+        frames = torch.cat([view.pixels for view in views])
         if on_gpu:
             frames = frames.pin_memory()
 

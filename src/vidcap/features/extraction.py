@@ -53,7 +53,7 @@ def extract(
             store = stack.enter_context(stores[source])
             batchers[source] = Batcher(backbone, store, device, partial(forecast.add, source, store))
 
-        decoded = map_ahead(partial(_views_of, framings=framings), jobs)
+        decoded = map_ahead(partial(views_of, framings=framings), jobs)
         shown = stack.enter_context(progress(decoded, "Extracting features", "clip", total=len(jobs)))
         for job, sources in zip(jobs, shown, strict=True):
             if isinstance(sources, UnreadableVideo):
@@ -68,7 +68,7 @@ def extract(
     return failures
 
 
-def _views_of(job: Job, framings: Mapping[str, Framing]) -> dict[str, list[View]] | UnreadableVideo:
+def views_of(job: Job, framings: Mapping[str, Framing]) -> dict[str, list[View]] | UnreadableVideo:
     counts = {framings[source].frames for source in job.views}
     try:
         decoded = {count: read_frames(job.video, count, job.segment) for count in counts}

@@ -22,8 +22,9 @@ from vidcap.features.backbones import Backbone, Source
 from vidcap.features.corrections import sound_store
 from vidcap.features.extraction import Job, extract
 from vidcap.features.importers import FeatureFile, ImportOptions
-from vidcap.features.sources import build_source, import_files, make_recipes
+from vidcap.features.sources import build_source, import_files, is_stored, make_recipes
 from vidcap.features.store import Keys, Store, keys_of, readable_size, require_room
+from vidcap.features.unstored import Unstored, unreadable
 from vidcap.features.video_names import VideoNames
 
 log = logging.getLogger(__name__)
@@ -66,7 +67,7 @@ class FeatureSet:
             elif "parent" in recipe:
                 self._open_derived(name)
             else:
-                self._open_computed(name)
+                self._open_computed(name, is_stored(specs[name]))
 
     def _open_imported(self, name: str) -> None:
         origin = {"imported_from": [self._files[name][0].name]}
@@ -82,8 +83,8 @@ class FeatureSet:
         self.keys[name] = self.keys[parent]
         self.former_keys[name] = self.former_keys[parent]
 
-    def _open_computed(self, name: str) -> None:
-        self.stores[name] = sound_store(self.recipes[name])
+    def _open_computed(self, name: str, stored: bool) -> None:
+        self.stores[name] = sound_store(self.recipes[name]) if stored else Unstored.in_cache(self.recipes[name])
         self.problems |= self._videos.problems
         self.keys[name] = keys_of(self._videos.current, self._most)
         self.former_keys[name] = keys_of(self._videos.former, self._most)
@@ -122,10 +123,11 @@ class FeatureSet:
         """Import or compute what the stores lack. Clips that cannot be read end up in `problems`."""
         imported = [name for name in self.recipes if self._files[name]]
         derived = [name for name in self.recipes if name not in imported and "parent" in self.recipes[name]]
-        computed = [name for name in self.recipes if name not in imported + derived]
+        unstored = [name for name, store in self.stores.items() if isinstance(store, Unstored)]
+        computed = [name for name in self.recipes if name not in imported + derived + unstored]
 
         causes = {}
-        if any(self._lacking(name).any() for name in self.recipes):
+        if any(self._lacking(name).any() for name in imported + computed + derived):
             with self._turn(worker):
                 if worker.rank == 0:
                     for name in imported:
@@ -136,6 +138,9 @@ class FeatureSet:
         for name in computed:
             for index in np.flatnonzero(self._lacking(name).any(1)).tolist():
                 self.problems[index] = causes.get(self._videos.current[index], "the video cannot be read")
+
+        for name in unstored:
+            self._connect(name, worker.device)
 
         if worker.rank == 0:
             for name in derived:
@@ -211,6 +216,19 @@ class FeatureSet:
             if views and clip.video:
                 jobs.append(Job(clip.video, content, views, clip.segment))
         return jobs
+
+    def _connect(self, name: str, device: torch.device) -> None:
+        names = self._videos.current
+        clips = {names[index]: clip for index, clip in enumerate(self.clips) if index not in self.problems}
+        causes = unreadable(clips)
+        for index, content in enumerate(names):
+            if content in causes:
+                self.problems[index] = causes[content]
+                clips.pop(content, None)
+
+        store, backbone = self.stores[name], self._load(name, device)
+        assert isinstance(store, Unstored) and isinstance(backbone, Backbone)
+        store.connect(backbone, self.frames, device, clips, self._most)
 
     @torch.no_grad()
     def _derive(self, name: str, device: torch.device) -> None:

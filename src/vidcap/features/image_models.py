@@ -35,13 +35,14 @@ class TimmImageModel(ImageModel):
         prefix = "local-dir:" if Path(model).is_dir() else "hf-hub:"
         try:
             # timm lets any weight be missing if it is asked to leave the classifier out, so we drop that afterwards.
-            self.network: Any = timm.create_model(prefix + model, pretrained=True)
+            network: Any = timm.create_model(prefix + model, pretrained=True)
         except RuntimeError as error:
             missing = re.search(r"Missing key\(s\) in state_dict: (.*)", str(error))
             if missing:
                 raise lacks_weights(model, re.findall('"(.*?)"', missing[1])) from error
             raise
-        self.network.reset_classifier(0)
+        network.reset_classifier(0)
+        self.network = network
 
         config = timm.data.resolve_model_data_config(self.network)
         self.normalize = Normalize(config["mean"], config["std"])

@@ -49,7 +49,21 @@ def import_files(spec: Spec) -> list[str]:
 
 
 def without_files(spec: Spec) -> Spec:
-    return spec if isinstance(spec, str) else {k: v for k, v in spec.items() if k not in FILE_KEYS}
+    return _without(spec, FILE_KEYS)
+
+
+def _without(spec: Spec, keys: tuple[str, ...]) -> Spec:
+    return spec if isinstance(spec, str) else {key: value for key, value in spec.items() if key not in keys}
+
+
+def is_stored(spec: Spec) -> bool:
+    """If not, it is computed for each batch."""
+    if isinstance(spec, str):
+        return True
+    stored = spec.get("store", True)
+    require(isinstance(stored, bool), f"`store` is {stored!r}, but must be true or false")
+    require(stored or reads_videos(spec), "`store: false` is for sources that are computed from video files")
+    return stored
 
 
 def as_available(spec: Spec, root: Path) -> Spec:
@@ -77,7 +91,8 @@ def make_recipes(specs: Mapping[str, Spec], frames: int) -> dict[str, Recipe]:
 
 
 def _recipe(name: str, spec: Spec, frames: int) -> Recipe:
-    options = SOURCES.complete(without_files(spec))
+    is_stored(spec)  # refuses a misuse of `store`
+    options = SOURCES.complete(_without(spec, (*FILE_KEYS, "store")))
     SOURCES.build(options)  # refuses impossible values
     require(options["type"] != "imported" or import_files(spec), f"features '{name}' need a `file` to import")
 

@@ -58,7 +58,8 @@ def require_room(folder: Path, size: int) -> None:
     require(
         size <= free,
         f"the features need {readable_size(size)}, but {existing} has {readable_size(free)} free; "
-        "make room, set VIDCAP_CACHE to a larger disk, or lower data.frames or data.views",
+        "make room, set VIDCAP_CACHE to a larger disk, lower data.frames or data.views, "
+        "or give the source `store: false` to compute it for each batch",
     )
 
 
@@ -79,10 +80,12 @@ class Store:
     """Use it as a context manager when adding, so that what was added is written at the end, or on SIGTERM."""
 
     def __init__(self, folder: Path, recipe: dict[str, Any]) -> None:
-        self.folder, self.recipe = folder, recipe
+        self.folder = folder
+        self.recipe = recipe
         self._pending: dict[int, Tensor] = {}
         self._flushed = time.monotonic()
         self._maps: dict[int, NDArray[np.float16]] = {}
+        self.shape: tuple[int, ...] | None = None
         self._outer_handler: Any = None  # of SIGTERM, while we have replaced it
         self.refresh()
 
@@ -93,7 +96,7 @@ class Store:
 
     def refresh(self) -> None:
         """See what has been written since, by this process or another."""
-        self.shape: tuple[int, ...] | None = None
+        self.shape = None
         self.revision = REVISION
         self._shards = sorted(self.folder.glob("*.safetensors"))
         self._maps = {}

@@ -14,7 +14,7 @@ _BT2020_TO_BT709 = [[1.6605, -0.5876, -0.0728], [-0.1246, 1.1329, -0.0083], [-0.
 _P3_TO_BT709 = [[1.2249, -0.2249, 0.0], [-0.0421, 1.0421, 0.0], [-0.0196, -0.0786, 1.0983]]
 _TO_BT709: dict[int, object] = {ColorPrimaries.BT709: np.eye(3), ColorPrimaries.SMPTE432: _P3_TO_BT709}
 
-Floats = NDArray[np.float32]  # (..., RGB)
+Floats = NDArray[np.floating]  # (..., RGB)
 
 
 def tone_map(signal: Floats, transfer: int, primaries: int) -> NDArray[np.uint8]:

@@ -1,0 +1,90 @@
+"""Features that are computed for each batch, where a store of them would not fit on the disk."""
+
+from collections.abc import Mapping
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from vidcap.core.clip import Clip
+from vidcap.core.errors import require
+from vidcap.core.progress import progress
+from vidcap.features.backbones import Backbone
+from vidcap.features.extraction import Job, views_of
+from vidcap.features.store import Keys, Store, keys_of
+from vidcap.video.ahead import map_ahead
+from vidcap.video.reader import UnreadableVideo, read_frames
+
+_SOURCE = "unstored"
+
+
+class Unstored(Store):
+    """Reads like a store, once `connect` has given it a backbone and the clips."""
+
+    def connect(
+        self, backbone: Backbone, frames: int, device: torch.device, clips: Mapping[str, Clip], views: int
+    ) -> None:
+        """`clips` are by name, and each may be asked for this many augmented `views`."""
+        self._backbone = backbone
+        self._device = device
+        self._framings = {_SOURCE: backbone.framing(frames)}
+        self._clips = clips
+
+        keys = keys_of(clips, views)
+        self._origins: dict[int, tuple[str, int]] = {}  # by key: the clip's name and the view's number
+        for name, row in zip(clips, keys.tolist(), strict=True):
+            self._origins |= {key: (name, number) for number, key in enumerate(row)}
+
+        if clips:
+            self.shape = tuple(self.read(keys[:1, 0]).shape[1:])
+
+    def refresh(self) -> None:
+        """There is nothing on the disk to see."""
+
+    @torch.no_grad()
+    def read(self, keys: Keys) -> Tensor:
+        # One view a call, so that rounding does not depend on what else is in the batch.
+        features = {}
+        for decoded in map_ahead(partial(views_of, framings=self._framings), self._jobs(keys)):
+            if isinstance(decoded, UnreadableVideo):
+                raise decoded
+            for view in decoded[_SOURCE]:
+                features[view.key] = self._backbone.encode(view.pixels[None].to(self._device))[0]
+
+        stacked = torch.stack([features[key] for key in keys.ravel().tolist()]).cpu()
+        require(stacked.isfinite().all(), f"features of {self.recipe['type']} hold NaN or values beyond fp16's 65,504")
+        return stacked.unflatten(0, keys.shape)
+
+    def _jobs(self, keys: Keys) -> list[Job]:
+        jobs: dict[str, Job] = {}
+        for key in dict.fromkeys(keys.ravel().tolist()):
+            name, number = self._origins[key]
+            clip = self._clips[name]
+            assert clip.video
+            job = jobs.setdefault(name, Job(clip.video, name, {_SOURCE: []}, clip.segment))
+            job.views[_SOURCE].append(number)
+        return list(jobs.values())
+
+
+def unreadable(clips: Mapping[str, Clip]) -> dict[str, str]:
+    """The cause for each clip, by name, that cannot be decoded. One that can is tried only once."""
+    causes = {}
+    with Store.in_cache({"type": "readable"}) as readable:
+        known = readable.has(keys_of(clips)[:, 0])
+        new = [name for name, is_known in zip(clips, known, strict=True) if not is_known]
+        answers = progress(map_ahead(_fault, [clips[name] for name in new]), "Checking videos", "clip", total=len(new))
+        for name, cause in zip(new, answers, strict=True):
+            if cause:
+                causes[name] = cause
+            else:
+                readable.add(keys_of([name])[:, 0], torch.ones(1, 1, 1), name)
+    return causes
+
+
+def _fault(clip: Clip) -> str | None:
+    assert clip.video
+    try:
+        read_frames(clip.video, 1, clip.segment)
+    except UnreadableVideo as error:
+        return str(error)
+    return None
