@@ -1,11 +1,17 @@
+import base64
 import csv
+import io
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
+from PIL import Image
 
+from tests.helpers import grey_frames, write_video
 from tests.studies.runs import GOOD, POOR, REFERENCES, write_run
 
 
@@ -84,6 +90,25 @@ def test_runs_on_different_clips_are_refused(vidcap):
 
     assert "have different clips" in vidcap("compare", "all", "fewer", fails=True)
     assert vidcap("compare", "all", "fewer", "--partial").count("2 of 4") == 2
+
+
+def test_the_report_shows_a_segments_own_frames(vidcap):
+    video = write_video("long.mp4", grey_frames(100)).absolute()  # the grey level rises by 50 a second
+    write_run("first/run", GOOD)
+    details = {"c0": {"video": str(video), "segment": [3.0, 4.0]}}
+    (write_run("second/run", POOR) / "clips.json").write_text(json.dumps(details))
+    vidcap("compare", "first", "second", "--output", "out")
+
+    images = re.findall(r'data:image/jpeg;base64,([^"]*)', Path("out/report.html").read_text())
+    levels = [np.mean(Image.open(io.BytesIO(base64.b64decode(image)))) for image in images]
+    assert len(levels) == 8 and min(levels) > 148
+
+
+def test_a_language_without_meteor_is_compared_on_the_rest(vidcap):
+    for name, content in (("references", REFERENCES), ("good", GOOD), ("poor", POOR)):
+        Path(f"{name}.json").write_text(json.dumps(content))
+    printed = vidcap("compare", "good.json", "poor.json", "--references", "references.json", "--language", "de-AT")
+    assert "Δ CIDEr" in printed and "METEOR" not in printed
 
 
 def test_compare_imports_no_torch():

@@ -123,12 +123,13 @@ def _launcher(options: argparse.Namespace, folder: Path, parameters: dict[str, A
 def compare(options: argparse.Namespace) -> int:
     from vidcap.studies import comparison
     from vidcap.studies.trials import PredictionFiles
+    from vidcap.text.languages import language_code
 
     files = None
     if options.references:
         files = PredictionFiles(
             references_path=Path(options.references),
-            language=options.language,
+            language=language_code(options.language),
             split=options.split,
             partial=options.partial,
             columns=options.columns,

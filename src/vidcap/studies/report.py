@@ -67,27 +67,27 @@ def _details(rows: list[Row], split: str) -> dict[str, dict[str, Any]]:
 
 def _clip(index: int, rows: list[Row], details: dict[str, dict[str, Any]]) -> dict[str, Any]:
     clip = rows[0].clips[index]
-    video, masks = None, {}
+    frames: list[str] = []
+    masks = {}
     for name, by_clip in details.items():
         known = by_clip.get(clip, {})
-        video = video or known.get("video")
+        if known.get("video") and not frames:
+            frames = _frames(Path(known["video"]), known.get("segment"))
         if "frame_weights" in known:
             masks[name] = known["frame_weights"]
 
     return {
         "id": clip,
-        "frames": _frames(video),
+        "frames": frames,
         "captions": [(row.name, row.trials[0].captions[clip], row.by_clip["CIDEr"][0, index]) for row in rows],
         "references": rows[0].trials[0].references[clip][:REFERENCES],
         "masks": masks,
     }
 
 
-def _frames(video: str | None) -> list[str]:
-    if video is None:
-        return []
+def _frames(video: Path, segment: list[float] | None) -> list[str]:
     try:
-        frames = read_frames(Path(video), FRAMES)
+        frames = read_frames(video, FRAMES, (segment[0], segment[1]) if segment else None)
     except UnreadableVideo:  # the runs may have come from another machine
         return []
 
