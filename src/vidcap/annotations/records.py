@@ -55,7 +55,8 @@ def read_caption_file(path: Path, columns: Columns, text: str | None = None) -> 
 
 
 def _read(path: Path, rows: Callable[[], Rows], columns: Columns, beside: dict[str, None]) -> "CaptionFile":
-    source = _english_rows if not columns.named and _is_msvd_corpus(rows()) else iter
+    is_corpus = not any(columns.named.values()) and _is_msvd_corpus(rows())
+    source = _english_rows if is_corpus else iter
     file = CaptionFile(path, source(rows()), columns)
     split = file.likely_split()
     if split:  # it takes all of a column's values to tell

@@ -26,7 +26,8 @@ def table_rows(text: str, path: Path, columns: Columns) -> Rows:
 
     first = text.lstrip().partition("\n")[0][:2000]
     cells = [cell.strip(' "') for cell in first.split(max(_SEPARATORS, key=first.count))]
-    if content_suffix(path) == ".csv" or columns.named or (len(cells) > 1 and columns.video(cells)):
+    has_header = any(columns.named.values()) or (len(cells) > 1 and columns.video(cells))
+    if has_header or content_suffix(path) == ".csv":
         role = "caption" if columns.video(cells) else "video"
         remedy = f"name the {role}'s column with {columns.example(role)}, or put a header such as `video,caption` first"
         if columns.named.get(role):
