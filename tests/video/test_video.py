@@ -1,7 +1,9 @@
+import random
 import struct
 import tracemalloc
 import wave
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -151,6 +153,23 @@ def test_a_damaged_packet_is_skipped_with_one_warning(codec, segment, logged):
     frames = read_frames(damage(path, [40]), 4, segment)
     np.testing.assert_allclose(frames.mean((1, 2, 3)) / 2, [10, 30, 50, 70], atol=4)
     assert len(logged) == 1 and "a.mov: 1 of" in logged[0]
+
+
+@pytest.mark.parametrize("name", ["a.mp4", "a.avi", "a.mkv", "a.ts", "a.flv"])
+def test_random_damage_gives_frames_or_a_named_cause(name):
+    sound = write_video(name, grey_frames(40)).read_bytes()
+    chance = random.Random(0)
+    read = 0
+    for _ in range(15):
+        data = bytearray(sound)
+        for start in chance.sample(range(len(data) - 8), 5):
+            data[start : start + 8] = chance.randbytes(8)
+        Path(name).write_bytes(data)
+        for segment in (None, (0.5, 1)):
+            with suppress(UnreadableVideo):
+                assert len(read_frames(Path(name), 4, segment)) == 4
+                read += 1
+    assert read > 0
 
 
 def test_a_file_that_is_mostly_damaged_is_refused():

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -66,6 +66,12 @@ def _video_stream(path: Path, container: InputContainer) -> VideoStream:
     return streams[0]
 
 
+def packets_of(container: InputContainer, stream: VideoStream) -> Iterator[av.Packet]:
+    # After the last packet, PyAV may look up a stream that began in mid-file, as damage to an FLV or TS can cause.
+    with suppress(IndexError):
+        yield from container.demux(stream)
+
+
 class PacketDecoder:
     """Decodes past damaged packets, as a player does, and keeps count of them."""
 
@@ -101,6 +107,6 @@ class PacketDecoder:
 
 def first_frame(path: Path) -> av.VideoFrame:
     with open_video(path) as (container, stream):
-        for frame in PacketDecoder(path).frames(container.demux(stream)):
+        for frame in PacketDecoder(path).frames(packets_of(container, stream)):
             return frame
     raise UnreadableVideo(path, "no frame can be decoded")

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from vidcap.video.container import MAX_SIDE, PacketDecoder, UnreadableVideo, first_frame, open_video
+from vidcap.video.container import MAX_SIDE, PacketDecoder, UnreadableVideo, first_frame, open_video, packets_of
 from vidcap.video.frame_folders import frame_files
 from vidcap.video.pictures import Display, Picture
 from vidcap.video.segments import Segment, read_segment
@@ -39,7 +39,7 @@ def _read_file(path: Path, count: int) -> list[Picture]:
     """
     packet_times = array("d")
     with open_video(path) as (container, stream):
-        for packet in container.demux(stream):
+        for packet in packets_of(container, stream):
             if packet.size and not packet.is_discard:
                 packet_times.append(np.nan if packet.pts is None else packet.pts)
 
@@ -57,7 +57,7 @@ def _decode(decoder: PacketDecoder, wanted: list[int]) -> tuple[list[Picture], a
     kept: dict[int, Picture] = {}
     times = array("d")
     with open_video(decoder.path) as (container, stream):
-        for index, frame in enumerate(decoder.frames(container.demux(stream))):
+        for index, frame in enumerate(decoder.frames(packets_of(container, stream))):
             times.append(np.nan if frame.pts is None else frame.pts)
             if index == 0:
                 display = Display.of(frame)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import av
 
-from vidcap.video.container import PacketDecoder, UnreadableVideo, open_video
+from vidcap.video.container import PacketDecoder, UnreadableVideo, open_video, packets_of
 from vidcap.video.pictures import Display, Picture
 
 SEEK_BEYOND = 10.0  # frames that are wanted further apart than this are each sought, not decoded through to
@@ -90,7 +90,7 @@ class _Timeline:
             except (av.error.FFmpegError, OverflowError):
                 break
 
-            packets = self._container.demux(self._stream)
+            packets = packets_of(self._container, self._stream)
             for packet in packets:
                 if packet.pts is None:
                     continue
@@ -101,7 +101,7 @@ class _Timeline:
             margin = 2 * margin + 1
 
         self._open()
-        return 0.0, self._container.demux(self._stream)
+        return 0.0, packets_of(self._container, self._stream)
 
     def _on_screen(self, moments: list[float], packets: Iterator[av.Packet]) -> list[Picture]:
         pictures: list[Picture] = []
