@@ -184,7 +184,7 @@ class CaptionDataModule(pl.LightningDataModule):
     def setup(self, stage: str) -> None:
         needs = self._wanted()
         splits = {"fit": ("train", "val", "test"), "validate": ("val",)}.get(stage, ("test",))
-        if stage == "fit" and not needs.training:
+        if stage in ("fit", "decode") and not needs.training:
             splits = ("val", "test")
         if stage == "fit" and needs.unlabelled:
             splits += ("unlabelled",)
@@ -194,7 +194,7 @@ class CaptionDataModule(pl.LightningDataModule):
         self.left_out += self.corpus.copies_left_out
         for split in splits:
             remedy = "; set data.labelled_clips or data.unlabelled" if split == "unlabelled" else ""
-            optional = stage == "fit" and split == "test"
+            optional = stage == "decode" or (stage == "fit" and split == "test")
             require(self.corpus.splits[split] or optional, f"{self.root}: no {split} clips{remedy}")
         if needs.sentence_model:
             self._embed_captions(needs.sentence_model)
@@ -318,6 +318,8 @@ class CaptionDataModule(pl.LightningDataModule):
         return self.steps_per_epoch or -(-samples // (self.batch_size * self._worker.count))
 
     def train_dataloader(self) -> DataLoader:
+        if not self._needs.training:
+            return DataLoader([])  # type: ignore[arg-type]
         assert self._packer, "call start_batches first"
         worker = self._worker
         batches = TrainingBatches(
