@@ -1,13 +1,16 @@
 """Every shipped experiment and study arm builds and takes a step, with its own classes and options, on tiny data."""
 
+import functools
 import json
 from dataclasses import replace
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
 
+from tests.tiny_models import SIZE, tiny_vision_language_model
 from vidcap.core.batch import Batch, Captions, Clips
 from vidcap.core.parts import import_class
 from vidcap.core.scene_graphs import SceneGraphs
@@ -19,6 +22,11 @@ from vidcap.studies.jobs import make_jobs
 from vidcap.studies.plan import load_study
 
 STEPPED = set()
+
+
+@functools.cache
+def tiny_model():
+    return tiny_vision_language_model(Path("tiny").absolute())
 
 
 def tiny_clips(info, views):
@@ -38,12 +46,20 @@ def takes_a_step(experiment, monkeypatch):
     config = completed(experiment)
     model, data = (config[key] for key in ("model", "data"))
     options = model["init_args"] | {"width": 16, "init_from": None, "ensemble_with": None}
-    data = import_class(data["class_path"])(**data["init_args"])
+    arguments = data["init_args"]
+    if "tokens" in (arguments["features"] or {}):
+        tokens = arguments["features"]["tokens"] | {"model": tiny_model(), "size": SIZE}
+        arguments = arguments | {"features": {"tokens": tokens}, "frames": 4}
+    data = import_class(data["class_path"])(**arguments)
     if (key := json.dumps([model["class_path"], options, data.features, data.views])) in STEPPED:
         return
     module, info = import_class(model["class_path"])(**options), data.outline()
     module.check_plan(info, config["trainer"]["max_epochs"])
-    sizes = {name: 220 if recipe["type"] == "scene_graph" else 6 for name, recipe in info.recipes.items()}
+    if not module.needs.training:
+        return
+    sizes = {
+        name: {"scene_graph": 220, "visual_tokens": 64}.get(recipe["type"], 6) for name, recipe in info.recipes.items()
+    }
     module.build(info := replace(info, words=[*info.words, "x", "y"], max_words=4, sizes=sizes, sentence_size=5))
     needs = module.needs
     views = [

@@ -10,6 +10,7 @@ from vidcap.core.errors import require
 from vidcap.features.backbones import Backbone, Source
 from vidcap.features.pretrained import weights_digest
 from vidcap.features.sources import Recipe, build_source
+from vidcap.features.visual_tokens import VisualTokens
 from vidcap.video.reader import Frames
 from vidcap.video.views import Framing
 
@@ -24,7 +25,8 @@ class LiveFeatures:
         self._sources: dict[str, Source] = {}
         self._framings: dict[str, Framing] = {}
 
-    def add(self, recipe: Recipe, what: str) -> None:
+    def add(self, recipe: Recipe, what: str, revision: str | None = None) -> None:
+        """`revision` is that of the vision-language model which an adapter was trained on."""
         require(
             recipe["type"] != "imported",
             f"{what} were imported with no recipe, so they cannot be computed for a new video; "
@@ -36,6 +38,8 @@ class LiveFeatures:
         if _key(recipe) in self._sources:
             return
         source = build_source(recipe)
+        if isinstance(source, VisualTokens):
+            source.revision = revision
         source.load()
         self._sources[_key(recipe)] = source.to(self.device).eval()
         if isinstance(source, Backbone):

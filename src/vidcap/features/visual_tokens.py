@@ -13,6 +13,11 @@ from vidcap.features.pretrained import load_pretrained, loading
 from vidcap.video.views import Framing
 
 
+def whole_frames(image_processor: object) -> dict[str, bool]:
+    """The option that keeps a processor from cutting each frame into tiles, where it has one."""
+    return {"do_image_splitting": False} if hasattr(image_processor, "do_image_splitting") else {}
+
+
 class VisualTokens(FrameBackbone):
     """The tokens that stand for a frame in the model's prompt, as one vector of tokens x width.
 
@@ -31,6 +36,7 @@ class VisualTokens(FrameBackbone):
         super().__init__()
         require_at_least(16, size=size)
         self.model, self.size, self.arithmetic = model, size, precision
+        self.revision: str | None = None  # a trained model's, when it captions new videos
 
     def framing(self, frames: int) -> Framing:
         return Framing(frames, self.size)
@@ -38,12 +44,12 @@ class VisualTokens(FrameBackbone):
     def load(self) -> None:
         from transformers import AutoModelForImageTextToText, AutoProcessor
 
-        self.network: Any = load_pretrained(AutoModelForImageTextToText, self.model)
+        self.network: Any = load_pretrained(AutoModelForImageTextToText, self.model, revision=self.revision)
         with loading(self.model):
-            self.processor = AutoProcessor.from_pretrained(self.model).image_processor
+            self.processor = AutoProcessor.from_pretrained(self.model, revision=self.revision).image_processor
 
     def forward(self, pixels: Tensor) -> Tensor:
-        options = {"do_image_splitting": False} if hasattr(self.processor, "do_image_splitting") else {}
+        options = whole_frames(self.processor)
         inputs = self.processor(list(pixels), do_resize=False, return_tensors="pt", **options).to(pixels.device)
         accepted = inspect.signature(self.network.get_image_features).parameters
         output = self.network.get_image_features(**{name: inputs[name] for name in inputs if name in accepted})

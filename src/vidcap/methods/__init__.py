@@ -11,6 +11,7 @@ from vidcap.methods.scst import SCST
 from vidcap.methods.semi_supervised import LabelledOnly, SemiSupervised
 from vidcap.methods.supervised import Supervised
 from vidcap.methods.uda import UDA
+from vidcap.methods.zero_shot import ZeroShot
 
 __all__ = [
     "APML",
@@ -25,4 +26,5 @@ __all__ = [
     "SceneGraphClassifiers",
     "SemiSupervised",
     "Supervised",
+    "ZeroShot",
 ]

@@ -21,7 +21,7 @@ from vidcap.features.sources import check_same_features
 from vidcap.losses.cross_entropy import cross_entropy
 from vidcap.losses.finite import FiniteCheck
 from vidcap.methods.schedule import Rates, cosine, planned_batches
-from vidcap.models.architecture import architecture, build_captioner
+from vidcap.models.architecture import architecture, build_captioner, is_pretrained
 from vidcap.models.averaging import frozen_copy, update_average
 from vidcap.models.decoder import Memory
 from vidcap.models.encoder import join
@@ -44,7 +44,8 @@ class CaptionModule(pl.LightningModule):
         width: Of the word embedding, the encoded frames and the decoders.
         dropout: On frames, words and decoder outputs.
         encoders: Any of `global`, `semantic` and `local`, or class paths. By default, `global`.
-        decoders: Any of `gru`, `lstm` and `transformer`, or class paths. By default, one GRU.
+        decoders: Any of `gru`, `lstm` and `transformer`, or class paths; or `lora`, an adapter on a pretrained
+            vision-language model. By default, one GRU.
         grounding: A source from an image-text model, such as `appearance`. Favours words that it sees in the clip.
         masking: Frame masking in training: `hard`, `soft` or `random`.
         sentence_model: The frozen BERT that embeds captions for `hard` and `soft` masking.
@@ -133,7 +134,10 @@ class CaptionModule(pl.LightningModule):
     def needs(self) -> Needs:
         """What its batches must hold."""
         reads_captions = self.masking and MASKINGS.class_of(self.masking["type"]).reads_captions
-        return Needs(sentence_model=self.sentence_model if reads_captions else None)
+        return Needs(
+            sentence_model=self.sentence_model if reads_captions else None,
+            vocabulary=not is_pretrained(self.architecture),
+        )
 
     def build(self, data: DataInfo) -> None:
         """Create the layers, now that the vocabulary and features are known."""

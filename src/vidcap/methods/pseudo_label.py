@@ -1,8 +1,7 @@
 """Pseudo-Label, a baseline of SC-SSL."""
 
-from torch.nn import functional as F
-
 from vidcap.core.batch import Clips
+from vidcap.losses.cross_entropy import cross_entropy
 from vidcap.methods.base import Terms
 from vidcap.methods.semi_supervised import SemiSupervised
 
@@ -12,6 +11,6 @@ class PseudoLabel(SemiSupervised):
 
     def unlabelled_objective(self, clips: Clips) -> Terms:
         captions = self.greedy_captions(clips)
-        logits = self.captioner.logits(self.encode_views(clips), captions)[:, 0]
-        loss = F.cross_entropy(logits, captions.targets, reduction="sum")
+        logits = self.captioner.lazy_logits(self.encode_views(clips), captions)
+        loss = cross_entropy(logits, captions.targets)
         return {"unlabelled": loss, "caption_length": self.mean_length(captions)}

@@ -73,11 +73,14 @@ class SCSSL(SemiSupervised):
     def _sample_and_reward(self, clips: Clips, plain: Memory) -> tuple[Captions, Tensor, Terms]:
         views = self.encode_views(clips)
         model = [Member(self.captioner, 0, plain.values[:, 0])]
-        sampled = self.pack(sampling.sample(model))
-        reward = self.distance(views, sampled)
+        captions = sampling.sample(model)
+        sampled, count = self.pack(captions), len(captions)
+        if self.baseline:  # measured together, so that each view is encoded once for both
+            captions = captions + sampling.greedy(model)
+        both = self.captioner.pack(captions, [place % count for place in range(len(captions))])
+        reward, baseline = self.distance(views, both).tensor_split([count])
         terms = {"sampled_distance": reward.mean(), "caption_length": self.mean_length(sampled)}
         if self.baseline:
-            baseline = self.distance(views, self.pack(sampling.greedy(model)))
             reward = reward - baseline  # Eq. 11
             terms["greedy_distance"] = baseline.mean()
         return sampled, reward if self.reward == "larger" else -reward, terms

@@ -8,6 +8,8 @@ from vidcap.core.parts import Spec
 from vidcap.models.captioner import Captioner
 from vidcap.models.families import DECODERS, ENCODERS
 from vidcap.models.from_scratch import ScratchCaptioner
+from vidcap.models.lora import LoRA
+from vidcap.models.pretrained import PretrainedCaptioner
 
 Architecture = dict[str, Any]
 
@@ -24,5 +26,11 @@ def architecture(
     }
 
 
+def is_pretrained(layers: Architecture) -> bool:
+    return any(issubclass(DECODERS.class_of(spec["type"]), LoRA) for spec in layers["decoders"])
+
+
 def build_captioner(data: DataInfo, layers: Architecture, dropout: float = 0.0) -> Captioner:
+    if is_pretrained(layers):
+        return PretrainedCaptioner(data, layers["decoders"], dropout)
     return ScratchCaptioner(data, dropout=dropout, **layers)

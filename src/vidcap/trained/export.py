@@ -12,8 +12,10 @@ from vidcap.core.checkpoint_files import BEST, read_checkpoint
 from vidcap.core.errors import require
 from vidcap.core.files import read_own_json, write_text
 from vidcap.metrics import METRICS
+from vidcap.models.pretrained import PretrainedCaptioner
 from vidcap.trained.export_files import is_exported, write_export
 from vidcap.trained.model import TrainedModel
+from vidcap.trained.peft_export import write_adapters
 
 _NOT_EXPORTED = ("url", "md5", "lighter", "num_workers")  # of the data's settings
 
@@ -21,13 +23,12 @@ log = logging.getLogger(__name__)
 
 
 def export(model: TrainedModel, folder: Path) -> Path:
-    ours = ("model.safetensors", "README.md", "adapters")
     if folder.exists() and not is_exported(folder):
         others = [path for path in folder.iterdir() if not path.name.startswith(".")] if folder.is_dir() else [folder]
-        require(
-            not others, f"{folder}: holds other files; export to a new folder, as {', '.join(ours)} would be replaced"
-        )
+        require(not others, f"{folder}: holds other files; export to a new folder")
     origin = model.origin or _origin(model)
+    if isinstance(model.captioner, PretrainedCaptioner):
+        write_adapters(model.captioner, folder / "adapters")
     write_export(folder, model.entry() | {"origin": origin}, model.captioner.state_dict())
     write_text(folder / "README.md", _model_card(model, origin))
     for path in _local_models(model):

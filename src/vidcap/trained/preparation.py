@@ -8,15 +8,19 @@ import torch
 from vidcap.core.batch import DataInfo, DataSummary
 from vidcap.core.errors import require
 from vidcap.features.prompts import check_reads_text, embed_phrases
-from vidcap.models.architecture import Architecture, build_captioner
+from vidcap.models.architecture import Architecture, build_captioner, is_pretrained
+from vidcap.models.base_model import check_family
 from vidcap.models.captioner import Captioner
 from vidcap.models.masking import MASKINGS
+from vidcap.models.pretrained import build_adapters, visual_source
 
 log = logging.getLogger(__name__)
 
 
 def check_network(outline: DataInfo, layers: Architecture, masking: dict[str, Any] | None) -> None:
     """Build it without weights, so that a bad option is refused before features are extracted."""
+    if is_pretrained(layers):
+        return _check_pretrained(outline, layers, masking)
     with torch.device("meta"):
         grounding = build_captioner(outline, layers).grounding
         if masking:
@@ -28,6 +32,19 @@ def check_network(outline: DataInfo, layers: Architecture, masking: dict[str, An
                 "model.grounding is made for English: its prompt and function words are, and %s may read no '%s'",
                 *(grounding.model, outline.language),
             )
+
+
+def _check_pretrained(outline: DataInfo, layers: Architecture, masking: dict[str, Any] | None) -> None:
+    build_adapters(layers["decoders"])
+    unused = {
+        "model.masking": masking,  # it would need a prompt of its own for each caption
+        "model.grounding": layers["grounding"],
+        "model.encoders": layers["encoders"] != [{"type": "global", "sources": None}],
+        "data.subwords": outline.tokenizer["type"] == "subwords",
+    }
+    for option, given in unused.items():
+        require(not given, f"{option} cannot be combined with the `lora` decoder; set it to null")
+    check_family(outline.recipes[visual_source(outline)]["model"])
 
 
 def fit_frozen_parts(captioner: Captioner, data: DataSummary, encoders: bool) -> dict[str, float]:

@@ -14,6 +14,8 @@ _ONE_FOR_EACH_DECODER = ("decoders", "heads", "gates")
 def extended(model: TrainedModel, data: DataInfo) -> DataInfo:
     """The new data's description, with the model's tokens first and in their old places."""
     kind = model.data.tokenizer["type"]
+    if kind == "pretrained":
+        return replace(data, tokenizer=model.data.tokenizer)
     require(
         kind == data.tokenizer["type"],
         f"{model.name} has a vocabulary of {kind}, and the data one of {data.tokenizer['type']}; see data.subwords",

@@ -1,0 +1,11 @@
+# LoRA on a pretrained vision-language model, on your own clips: pass data.root=FOLDER.
+extends: shared/lora
+data:
+  class_path: vidcap.data_modules.Folder
+  init_args:
+    features:
+      tokens: {precision: auto}
+    batch_size: 16
+    max_words: 48  # tokens, of which a word may take several
+trainer:
+  max_epochs: 3

@@ -1,0 +1,54 @@
+"""A chat model's own tokenizer, with a caption as the assistant's whole answer."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from vidcap.core.errors import require
+from vidcap.text.tokenizer import Tokenizer
+
+_STAND_IN = "Answer"
+
+
+def question(prompt: str, frames: int) -> list[dict[str, Any]]:
+    """The conversation that asks for a caption, in transformers' chat format."""
+    return [{"role": "user", "content": [*[{"type": "image"}] * frames, {"type": "text", "text": prompt}]}]
+
+
+class ChatTokenizer(Tokenizer):
+    """`start` is the last token of the chat template before an answer, and `end` the first one after it."""
+
+    def __init__(self, processor: Any, size: int, language: str, max_words: int) -> None:
+        """`size` is that of the model's output layer, which may be padded."""
+        self.tokenizer, self.size = processor.tokenizer, size
+        self.language, self.max_words = language, max_words
+
+        asked = question("What is this?", 1)
+        answer = {"role": "assistant", "content": [{"type": "text", "text": _STAND_IN}]}
+        before = processor.apply_chat_template(asked, add_generation_prompt=True, tokenize=False)
+        whole = processor.apply_chat_template([*asked, answer], tokenize=False)
+        self.lead, _, after = whole.removeprefix(before).partition(_STAND_IN)
+        require(whole.startswith(before) and after, "the model's chat template does not mark the end of an answer")
+
+        self.start = self.tokenizer.encode(before, add_special_tokens=False)[-1]
+        self.end = self.tokenizer.encode(after, add_special_tokens=False)[0]
+        special = {number for number, token in self.tokenizer.added_tokens_decoder.items() if token.special}
+        self.forbidden = sorted(special.union(range(len(self.tokenizer), size)) - {self.end})
+
+    def __len__(self) -> int:
+        return self.size
+
+    def encode(self, caption: str) -> list[int]:
+        tokens = self.tokenizer.encode(self.lead + caption, add_special_tokens=False, split_special_tokens=True)
+        return [*tokens[: self.max_words], self.end]
+
+    def decode(self, tokens: Iterable[int]) -> str:
+        return " ".join(self.tokenizer.decode([token for token in tokens if token != self.end]).split())
+
+    def matches(self, other: Tokenizer) -> bool:
+        if not isinstance(other, ChatTokenizer):
+            return False
+        return (self.size, self.start, self.tokenizer.get_vocab()) == (
+            other.size,
+            other.start,
+            other.tokenizer.get_vocab(),
+        )

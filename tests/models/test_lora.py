@@ -1,0 +1,189 @@
+"""The pretrained captioner against transformers' and peft's own forward pass and `generate`, from pixels."""
+
+import itertools
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+import torch
+from peft import PeftModel
+from transformers import AutoModelForImageTextToText, AutoProcessor
+
+from tests.helpers import assert_close, gradients
+from tests.tiny_models import FAMILIES, SIZE, tiny_vision_language_model
+from vidcap.core.batch import Batch, Clips, DataInfo
+from vidcap.decoding import sampling
+from vidcap.decoding.beam import beam_search
+from vidcap.decoding.ensemble import members_of
+from vidcap.features.sources import build_source, make_recipes
+from vidcap.features.visual_tokens import whole_frames
+from vidcap.methods import APML, MeanTeacher, Supervised
+from vidcap.models import base_model
+from vidcap.models.decoder import Memory
+from vidcap.models.lora import PROMPT
+from vidcap.text.pretrained import question
+from vidcap.trained.peft_export import write_adapters
+
+CAPTIONS = ["a cat is eating", "the dog", "a bird is running outside at home", "a cat", "home"]
+OWNERS = [2, 0, 2, 1, 2]
+
+
+class Case:
+    """A model with trained-looking adapters, and three clips as pixels and as our features."""
+
+    def __init__(self, name, method=Supervised, size=SIZE, frames=2, clips=3, **options):
+        torch.manual_seed(0)
+        self.name = name
+        self.pixels = torch.randint(0, 255, (clips, frames, 3, 4, 4), dtype=torch.uint8)
+        self.pixels = self.pixels.repeat_interleave(size // 4, -1).repeat_interleave(size // 4, -2)
+        recipes = make_recipes({"x": {"type": "visual_tokens", "model": name, "size": size}}, frames)
+        source = build_source(recipes["x"])
+        source.load()
+        with torch.no_grad():
+            features = source.eval().forward_views(self.pixels)[:, None]
+        self.clips = Clips(list("abc")[:clips], {"x": features})
+        self.module = method(**{"decoders": ["lora"], "dropout": 0.0, **options})
+        self.module.build(DataInfo([], "en", 9, frames, recipes, {"x": features.shape[-1]}))
+        self.captioner = self.module.captioner
+        for key, weight in self.captioner.named_parameters():
+            if "lora_B" in key:
+                torch.nn.init.normal_(weight, std=0.1 if size == SIZE else 0.002)
+        self.processor = AutoProcessor.from_pretrained(name)
+
+    def theirs(self, decoder=0):
+        write_adapters(self.captioner, Path("adapters"))
+        base = AutoModelForImageTextToText.from_pretrained(self.name, dtype=torch.float32)
+        return PeftModel.from_pretrained(base, f"adapters/decoder{decoder}", is_trainable=True)
+
+    def inputs(self, clip, caption=None):
+        chat = question(PROMPT, self.pixels.shape[1])
+        if caption:
+            chat.append({"role": "assistant", "content": [{"type": "text", "text": caption}]})
+        text = self.processor.apply_chat_template(chat, add_generation_prompt=not caption)
+        options = whole_frames(self.processor.image_processor) | {"do_resize": False}
+        return self.processor(text=[text], images=[list(self.pixels[clip])], return_tensors="pt", **options)
+
+    def their_loss(self, model, clip, caption):
+        """Summed over the caption's tokens and the one that ends it."""
+        inputs, first = self.inputs(clip, caption), self.inputs(clip)["input_ids"].shape[1]
+        tokens = inputs["input_ids"][0]
+        last = first + tokens[first:].tolist().index(model.generation_config.eos_token_id)
+        labels = torch.full_like(tokens, -100)
+        labels[first : last + 1] = tokens[first : last + 1]
+        return model(**inputs, labels=labels[None]).loss * (last + 1 - first)
+
+    def their_greedy(self, model, clip):
+        inputs = self.inputs(clip)
+        options = {"max_new_tokens": 9, "min_new_tokens": 1, "suppress_tokens": self.captioner.tokenizer.forbidden}
+        return model.generate(**inputs, do_sample=False, **options)[0, inputs["input_ids"].shape[1] :].tolist()
+
+    def batch(self, captions=CAPTIONS, owners=OWNERS):
+        return Batch(
+            self.clips, self.captioner.pack([self.captioner.tokenizer.encode(text) for text in captions], owners)
+        )
+
+
+@pytest.fixture(scope="module")
+def tiny(tmp_path_factory):
+    return tiny_vision_language_model(tmp_path_factory.mktemp("tiny"))
+
+
+def test_every_family_that_is_allowed_is_tested():
+    assert base_model.FAMILIES == FAMILIES
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_loss_gradients_and_greedy_captions_are_the_models_own(family):
+    decoder = {"type": "lora", "rank": 2, "gradient_checkpointing": family.startswith(("smol", "qwen2_vl"))}
+    case = Case(tiny_vision_language_model("model", family), decoders=[decoder])
+    model = case.theirs()
+    ours = case.module.objective(case.batch())["loss"]
+    theirs = sum(case.their_loss(model, *sample) for sample in zip(OWNERS, CAPTIONS, strict=True)) / len(CAPTIONS)
+    assert_close(ours, theirs)
+    torch.testing.assert_close(
+        list(gradients(case.module, ours).values()), list(gradients(model, theirs).values()), rtol=2e-3, atol=2e-3
+    )
+    found = sampling.greedy(members_of(case.captioner.eval(), [0], case.clips))
+    assert found == [case.their_greedy(model.eval(), clip) for clip in range(3)]
+    assert len(set(map(tuple, found))) > 1
+
+
+@pytest.mark.slow
+def test_the_same_holds_for_smolvlm_itself():
+    case = Case("HuggingFaceTB/SmolVLM2-256M-Video-Instruct", size=512, frames=1, clips=1)
+    model = case.theirs().eval()
+    with torch.no_grad():
+        assert_close(case.module.objective(case.batch(["a cat"], [0]))["loss"], case.their_loss(model, 0, "a cat"))
+    assert sampling.greedy(members_of(case.captioner.eval(), [0], case.clips)) == [case.their_greedy(model, 0)]
+
+
+@torch.no_grad()
+def test_beams_and_samples_have_the_probabilities_of_teacher_forcing(tiny):
+    case = Case(tiny)
+    captioner, tokenizer = case.captioner.eval(), case.captioner.tokenizer
+    words = tokenizer.encode("cat dog")[:2]
+    captioner.forbidden = torch.tensor(
+        [token for token in range(len(tokenizer)) if token not in (*words, tokenizer.end)]
+    )
+    tokenizer.max_words = 3
+    every = [[*each, tokenizer.end][:3] for length in (1, 2, 3) for each in itertools.product(words, repeat=length)]
+    members = members_of(captioner, [0], case.clips)
+    found, samples = beam_search(members, 20), sampling.sample(members, 4000, seed=0)
+    for clip in range(3):
+        captions = captioner.pack(every, [clip] * len(every))
+        logits = captioner.logits(Memory(captioner.encode(case.clips)), captions)[:, 0]
+        logits[:, captioner.forbidden] = logits[: len(every), tokenizer.end] = -torch.inf
+        expected = captions.totals(logits.log_softmax(-1).gather(1, captions.targets[:, None])[:, 0]).exp()
+        assert found[clip] == every[expected.argmax()]
+        shares = [samples[4000 * clip : 4000 * (clip + 1)].count(each) / 4000 for each in every]
+        assert shares == pytest.approx(expected.tolist(), abs=0.025)
+
+
+def test_each_view_is_its_own_prompt_and_a_dropped_frame_has_no_influence(tiny):
+    case = Case(tiny)
+    captions, plain = case.batch().captions, case.clips.features["x"]
+    views = torch.cat([plain, plain.flip(0)], 1).requires_grad_()
+    together = case.captioner.logits(Memory(views), captions)
+    assert_close(together[:, 1:], case.captioner.logits(Memory(plain.flip(0)), captions))
+    dropped = torch.tensor([[False, False], [True, False]]).expand(3, 2, 2)
+    (gradient,) = torch.autograd.grad(case.captioner.logits(Memory(views, dropped), captions).square().sum(), views)
+    assert torch.equal(gradient.any(-1), ~dropped)
+
+
+def test_a_prompt_is_run_once_for_all_captions_and_all_searches(tiny):
+    case, rows = Case(tiny), []
+    decoder, batch = case.captioner.decoders[0], case.batch()
+    decoder.language_model.norm.register_forward_hook(lambda _, inputs, output: rows.append(output.shape[1]))
+    case.module.objective(batch)
+    assert rows == [3 * len(decoder.tokens) + len(batch.captions.targets)]
+    rows.clear()
+    members = members_of(case.captioner.eval(), [0], case.clips)
+    beam_search(members, 3), sampling.sample(members, 4), sampling.sample(members, 4, clips=range(1, 2))
+    assert rows[0] == 3 * len(decoder.tokens) and max(rows[1:]) <= 12
+
+
+def test_peers_and_teachers_share_the_base_and_states_hold_adapters_only(tiny):
+    def frozen(network):
+        return {weight.data_ptr() for name, weight in network.named_parameters() if "lora_" not in name}
+
+    peers, alone = Case(tiny, APML, decoders=["lora", "lora"]), Case(tiny, MeanTeacher, average_decay=0.9)
+    assert frozen(peers.captioner.decoders[0]) == frozen(peers.captioner.decoders[1])
+    assert frozen(alone.module.teacher) == frozen(alone.module.averaged) == frozen(alone.captioner)
+    assert all("lora_" in key for key in (*peers.module.state_dict(), *alone.module.state_dict()))
+    alone.module.teacher.load_state_dict(alone.captioner.state_dict())
+    batch = alone.batch()
+    memory = Memory(alone.captioner.encode(batch.clips))
+    assert_close(alone.module.teacher.logits(memory, batch.captions), alone.captioner.logits(memory, batch.captions))
+
+    second = peers.theirs(decoder=1)
+    batch = replace(batch, captions=peers.batch(["a cat"], [0]).captions)
+    ours = peers.captioner.logits(memory, batch.captions, 1)[:, 0]
+    loss = torch.nn.functional.cross_entropy(ours, batch.captions.targets, reduction="sum")
+    assert_close(loss, peers.their_loss(second, 0, "a cat"))
+
+
+def test_a_caption_that_spells_a_special_token_stays_text(tiny):
+    tokenizer = Case(tiny).captioner.tokenizer
+    tokenizer.max_words = 99
+    tokens = tokenizer.encode("Ein <image> Café, 猫 <stop>")
+    assert tokenizer.decode(tokens) == "Ein <image> Café, 猫 <stop>" and not set(tokens) & set(tokenizer.forbidden)
