@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import signal
 import sys
 from pathlib import Path
 
@@ -9,7 +10,7 @@ import pytest
 from filelock import FileLock
 
 from tests.helpers import SMALL, load, same_weights, user_folder
-from tests.runs.conftest import only_run, write_clips
+from tests.runs.conftest import only_run, signal_at, write_clips
 from tests.video.test_pictures import UPRIGHT, write_turned
 from vidcap.core.errors import VidcapError
 from vidcap.core.files import digest
@@ -69,7 +70,7 @@ def test_another_spelling_or_moved_data_finds_the_run(released, vidcap, tmp_path
     vidcap(*RUN)
     run = only_run().absolute()
     if released:
-        edit_record(run, remove=["places", "seconds"])
+        edit_record(run, remove=["started", "seconds", "places"])
     Path("link").symlink_to("clips")
     for root in ("./clips/", tmp_path / "clips", "link", "runs/../clips"):
         assert run_folder(experiment(f"data.root={root}"))[0].path == run
@@ -147,6 +148,15 @@ def test_lost_best_weights_are_never_replaced_silently(vidcap):
     assert "3 of 3" in vidcap(*RUN, *error.split()[-2:])  # its last remedy
 
 
+def test_scores_of_an_interrupted_run_are_not_kept_for_its_final_weights(vidcap, monkeypatch):
+    signal_at(monkeypatch, {5: signal.SIGTERM})
+    with pytest.raises(SystemExit):
+        vidcap(*RUN, "run_dir=run")
+    assert "3 of 3" in vidcap("validate", "--ckpt_path", "run")
+    assert "3 of 3" not in vidcap("fit", "--ckpt_path", "run") and "Epoch 2" in vidcap.err
+    assert "3 of 3" in vidcap(*RUN, "run_dir=run") and "Validating on" in vidcap.err
+
+
 def test_scores_from_videos_that_were_misread_are_printed_with_a_warning(vidcap, monkeypatch):
     root = user_folder("mine")
     write_turned(root / "clip0.mp4", UPRIGHT, 0, mirrored=True)
@@ -155,7 +165,7 @@ def test_scores_from_videos_that_were_misread_are_printed_with_a_warning(vidcap,
     with monkeypatch.context() as first_release:
         first_release.setattr("vidcap.features.video_names.misread_videos", lambda _: set())
         table = vidcap(*arguments).partition("Time")[0]
-    edit_record("run", remove=["seconds", "places"])
+    edit_record("run", remove=["started", "seconds", "places"])
     assert vidcap(*arguments) == table and "misread or left out" in vidcap.err
     unfinish("run")
     assert "inputs have changed" in vidcap(*arguments, fails=True)

@@ -17,7 +17,7 @@ SEMI = "data.labelled_clips=5 model.warmup_epochs=1 model.augmentation=random_dr
 PLATEAU = "lr_scheduler=ReduceLROnPlateau lr_scheduler.monitor=val/CIDEr lr_scheduler.patience=0"
 RUNS = {
     "Supervised": "model.average_decay=0.9 model.schedule=cosine",
-    "APML": "model=APML model.masking=null data.num_workers=1 trainer.accumulate_grad_batches=2",
+    "APML": "model=APML model.masking=null trainer.accumulate_grad_batches=2",
     **{name: f"model={name} {SEMI}" for name in ("SCSSL", "PseudoLabel", "PiModel", "MeanTeacher", "UDA")},
     "LabelledOnly": "model=LabelledOnly data.labelled_clips=5 model.warmup_epochs=1",
     "scheduler": "optimizer=SGD optimizer.momentum=0.9 lr_scheduler=ExponentialLR lr_scheduler.gamma=0.5",

@@ -189,6 +189,7 @@ def _new_record(name: str, settings: dict[str, Any], code: str) -> dict[str, Any
     return {
         "format": FORMAT,
         "name": name,
+        "started": time.strftime("%Y-%m-%dT%H:%M:%S%z"),
         "settings": settings,
         "code": code,
         "commit": _git_commit(),

@@ -33,7 +33,7 @@ def check_inputs(folder: RunFolder, experiment: Experiment) -> list[str]:
 def _as_first_released(folder: RunFolder, data: CaptionDataModule) -> dict[str, str]:
     """For a finished run of release 0.1.0, the hashes of those splits that it would read now as it did then."""
     record = folder.record
-    is_first_release = "seconds" not in record
+    is_first_release = "started" not in record
     if not (is_first_release and folder.finished(test=False)):
         return {}
     unreadable = []

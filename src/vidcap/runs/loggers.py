@@ -9,7 +9,6 @@ from pytorch_lightning.loggers import Logger
 from pytorch_lightning.utilities import rank_zero_only
 
 from vidcap.runs.metrics_log import append_to_log, read_log, write_log
-from vidcap.runs.wandb_logging import wandb_mode  # noqa: F401
 
 
 class CsvLog(Logger):

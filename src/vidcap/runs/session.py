@@ -126,6 +126,8 @@ class Session:
     def fit(self) -> None:
         if self.fitted:
             return
+        if self.main_process:
+            (self.folder.path / "results.json").unlink(missing_ok=True)  # any scores so far are of earlier weights
         last = self.folder.path / LAST
         checkpoint: Path | None
         if not self.fresh and last.exists():

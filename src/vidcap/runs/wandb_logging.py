@@ -98,7 +98,7 @@ def log_model(run: "wandb.Run", folder: RunFolder) -> None:
 
     name = re.sub(r"[^\w.-]", "-", f"{folder.record['name']}-{run.id}", flags=re.ASCII)[-128:]
     artifact = wandb.Artifact(name, type="model")
-    with tempfile.TemporaryDirectory(dir=folder.path / "wandb") as scratch:
+    with tempfile.TemporaryDirectory() as scratch:
         TrainedModel.load(folder.path).export(scratch)
         artifact.add_dir(scratch, skip_cache=True)  # which copies the files
     run.log_artifact(artifact)
