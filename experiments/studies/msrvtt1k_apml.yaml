@@ -16,10 +16,9 @@ arms:
   apml:
     set: {model.class_path: vidcap.methods.APML, model.views_per_step: 1}
     systems: [decoder0, ensemble]
-  apml_consensus:  # the same weights, as one step at a learning rate of 0 changes nothing
-    set:
-      model: {class_path: vidcap.methods.APML, init_from: "@apml", learning_rate: 0.0, report: ensemble, consensus: 128}
-      trainer.max_steps: 1
+  apml_consensus:
+    decode: "@apml"
+    set: {model.report: ensemble, model.consensus: 128}
   random_mask:
     set: {model.masking: {type: random, frames: 2}}
   soft_mask:

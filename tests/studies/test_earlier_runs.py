@@ -64,3 +64,24 @@ def test_changed_code_is_a_warning_changed_data_is_refused_and_fresh_starts_agai
     (earlier,) = run.glob("replaced-*")
     assert "outside" in str(load(earlier / "val_references.json"))
     assert "indoors" in str(load(run / "val_references.json"))
+
+
+def test_a_decode_arm_scores_the_other_arms_model_until_that_is_trained_again(started, vidcap):
+    Path("mine.yaml").write_text(STUDY + "  greedy: {decode: trained, set: {model.beam_size: 1}}\n")
+    arguments = [*ARGUMENTS, "seeds=[0, 1]"]
+    vidcap(*arguments)
+    assert started == ["run", "run", "decode", "decode"]
+
+    trained, decoded = (next(Path("runs/mine", arm).glob("seed0-*/")) for arm in ("trained", "greedy"))
+    assert load(decoded / "run.json")["settings"]["model.beam_size"] == 1 and not list(decoded.rglob("*.ckpt"))
+    assert load(decoded / "results.json")["figures"] == pytest.approx(load(trained / "results.json")["figures"])
+
+    table = vidcap(*arguments).splitlines()
+    compared = vidcap("compare", "runs/mine/trained", "runs/mine/greedy", "--split", "val").splitlines()
+    assert len(started) == 4 and table[2].split()[:2] == ["greedy", "2"]
+    assert compared[2].split()[1:] == table[2].split()[1:]
+
+    captions = Path("clips/captions.csv")
+    captions.write_text(captions.read_text().replace("outside", "indoors"))
+    vidcap(*ARGUMENTS, "only=[trained]", "--fresh")
+    assert "greedy, seed 0: " in vidcap(*ARGUMENTS, fails=True) and "as it is now" in vidcap.err

@@ -41,6 +41,7 @@ def study(text, *overrides):
         (("[0.1]", "[a_b, a], other: [c, b_c]"), "2 arms would be named 'control_a_b_c'"),
         (('decode: "@control"', "decode: sc_ssl"), "arm wide_beam: unknown earlier arm 'sc_ssl'"),
         (('decode: "@control"', "decode: control, seed_offset: 1"), "remove seed_offset"),
+        (("model.beam_size", "model.width"), "arm wide_beam_0.1: decoding cannot change model.width"),
         (("systems: [ensemble]", "decode: wide_beam"), "wide_beam trains no model"),
         (('["@control"]', '["@wide_beam"]'), "wide_beam_0.1 trains no model"),
     ],

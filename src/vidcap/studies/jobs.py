@@ -15,11 +15,13 @@ from vidcap.core.errors import VidcapError, require, unknown
 from vidcap.core.files import digest, write_text
 from vidcap.core.paths import runs_dir
 from vidcap.methods import SemiSupervised
+from vidcap.runs import decode
 from vidcap.runs.classes import class_of, completed
-from vidcap.runs.config import Config, Experiment, load_experiment, merge
+from vidcap.runs.config import Experiment, load_experiment
 from vidcap.runs.folder import RunFolder
 from vidcap.runs.identity import run_folder
-from vidcap.runs.staleness import check_finished
+from vidcap.runs.merging import Config, merge, nested
+from vidcap.runs.staleness import check_finished, code_warnings
 from vidcap.studies.plan import WARMUP, Arm, Study
 from vidcap.studies.processes import Command
 
@@ -87,15 +89,23 @@ class DecodeJob(Job):
     source: Job
     changes: dict[str, Any]  # by dotted key
 
+    def check_finished(self) -> list[str]:
+        """Its scores are also refused if the other job's model has been trained again."""
+        overrides = [nested(key, value) for key, value in self._settings().items()]
+        decode.check_current(str(self.source.folder.path), overrides)
+        return code_warnings(self.folder)
+
     def _find_folder(self) -> RunFolder:
         """Not that of a run that trains with the same settings."""
         key = digest([self.source.folder.path.name, self.changes])
         return RunFolder(runs_dir() / self.experiment.name / f"seed{self.experiment.seed}-{key[:8]}")
 
     def _arguments(self) -> list[str]:
-        settings = self.changes | {"run_dir": str(self.folder.path)}
-        overrides = [f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in settings.items()]
+        overrides = [f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in self._settings().items()]
         return ["decode", str(self.source.folder.path), *overrides]
+
+    def _settings(self) -> dict[str, Any]:
+        return self.changes | {"run_dir": str(self.folder.path)}
 
 
 def make_jobs(study: Study, test: bool) -> list[Job]:
@@ -121,6 +131,7 @@ def _job(study: Study, arm: Arm, seed: int, test: bool, earlier: dict[str, Job])
         source = earlier[arm.decodes.name]
         unchanged, _ = _experiment(study, arm.decodes, seed, earlier)
         changes = _changes(unchanged.config, experiment.config)
+        decode.check_overrides([nested(key, value) for key, value in changes.items()])
         return DecodeJob(arm.name, seed, experiment, test, [source, *after], source=source, changes=changes)
 
     if study.file.share_warmup and issubclass(class_of(experiment, "model"), SemiSupervised):

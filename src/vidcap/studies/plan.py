@@ -11,7 +11,7 @@ import pydantic
 
 from vidcap.core.errors import VidcapError, require, unknown
 from vidcap.metrics import METRICS
-from vidcap.runs.config import Config, merge, nested
+from vidcap.runs.merging import Config, merge, nested
 from vidcap.runs.yaml_files import locate, read_yaml
 from vidcap.studies.for_each import Combination, combinations
 

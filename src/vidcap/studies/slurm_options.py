@@ -12,7 +12,7 @@ from typing import Any
 import yaml
 
 from vidcap.core.errors import VidcapError, require
-from vidcap.runs.config import merge, nested
+from vidcap.runs.merging import merge, nested
 
 # Without their prefix, such as `slurm_`.
 _COLLECTIONS = ("setup", "teardown", "srun_args", "additional_parameters")
