@@ -117,8 +117,8 @@ def test_brackets_in_a_caption_stay_text(caption):
     assert read((("video", "caption"), ("a", caption))).records[0].caption == caption
 
 
-@pytest.mark.parametrize("name", ["train", "data", "text", "results"])
-@pytest.mark.parametrize("entry", [["a dog"], [{"caption": "a dog"}], {"caption": "a dog"}])
+@pytest.mark.parametrize("name", ["train", "data", "text", "results", "image"])
+@pytest.mark.parametrize("entry", ["a dog", ["a dog"], [{"caption": "a dog"}], {"caption": "a dog"}])
 def test_a_video_may_have_the_name_of_a_wrapper_or_split(name, entry):
     assert read_references(saved({name: entry, "cook": entry})) == {name: ["a dog"], "cook": ["a dog"]}
 
@@ -250,7 +250,7 @@ EVENTS = [{"id": 0, "segment": SPANS[0], "sentence": "x"}, {"id": 1, "segment": 
         ("video_id,start,end,language,text\nlong,0,2.5,English,x\nlong,62,3725,English,y", {}),
         ({"long": {"duration": 4000, "timestamps": SPANS, "sentences": ["x", " y"]}}, {}),
         ({"database": {"long": {"duration": 4000, "annotations": EVENTS}}, "version": "1"}, {}),
-        ({"long": EVENTS}, {}),
+        ({"long": EVENTS, "silent": []}, {}),
         ({"video": "long", "events": EVENTS}, {}),
         ({"long": {"start": [0, 62], "end": [2.5, 3725], "text": ["x", "y"]}}, {}),
         (

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from vidcap.annotations.cells import as_identifier, as_split, unpacked
-from vidcap.annotations.columns import CONVERSATIONS, ID_NAMES, KEY, VIDEO_NAMES, Columns, looks_like_time, plain
+from vidcap.annotations.columns import CONVERSATIONS, ID_NAMES, KEY, VAGUE_NAMES, VIDEO_NAMES, Columns, plain
 from vidcap.annotations.decoding import content_suffix
 from vidcap.annotations.tables import Rows
 from vidcap.core.errors import VidcapError, require
@@ -49,7 +49,8 @@ class JsonLayout:
             return iter([value])
         if self._is_frame(value):
             return self._from_columns(value)
-        if wrappers or len(groups) == 1:
+        is_alone = len(groups) == 1 and (len(value) == 1 or not _all_lists(value) or _names_videos(value[groups[0]]))
+        if wrappers or is_alone:
             return self._unwrapped(value, (wrappers or groups)[0])
         if len(value) == 1 and self._is_keyed(*value.values()):
             return self._entries(*value.values())
@@ -65,8 +66,7 @@ class JsonLayout:
         video = self.columns.video(list(first)) or Columns().video(list(first))
         if video is None:
             return key in _WRAPPERS and not self.columns.captions(list(first))
-        numbers_segments = video == "id" and isinstance(first[video], int) and any(map(looks_like_time, first))
-        return first[video] != key and (key in _WRAPPERS or not numbers_segments)
+        return any(isinstance(row, dict) and as_identifier(row.get(video)) != key for row in value)
 
     def _is_keyed(self, value: Any) -> bool:
         """Whether it is an object that holds several videos' entries, rather than one video's details."""
@@ -75,7 +75,7 @@ class JsonLayout:
         names = list(itertools.islice(value, 50))
         tables = [value[name] for name in _WRAPPERS if self._is_table(name, value.get(name))]
         if tables:  # a whole file within a file, if its rows name their videos
-            return any(plain(name) in VIDEO_NAMES for name in tables[0][0])
+            return _names_videos(tables[0])
         is_uniform = len({type(each) for each in value.values()}) == 1
         return is_uniform and not self.columns.captions(names) and not self.columns.video(names)
 
@@ -85,8 +85,10 @@ class JsonLayout:
             return False
         if plain(video) in VIDEO_NAMES or "video" in self.columns.named:
             return True
+        if plain(video) not in VAGUE_NAMES and not _caption_paths(_flattened(value, ""), self.columns):
+            return False  # a video that happens to be called `image`
         # An `id` or a `name` may be that of the whole data set.
-        has_videos = any(key in value for key in _VIDEO_WRAPPERS)
+        has_videos = any(key in groups or isinstance(value.get(key), dict) for key in _VIDEO_WRAPPERS)
         return not has_videos and not any(_names_several_videos(value[key]) for key in groups)
 
     def _is_frame(self, value: Row) -> bool:
@@ -151,6 +153,14 @@ def _link(row: Row) -> str:
     return as_identifier(row.get("video_id", row.get("image_id", row.get("id"))))
 
 
+def _all_lists(value: Row) -> bool:
+    return all(isinstance(each, list) for each in value.values())
+
+
+def _names_videos(rows: list[Any]) -> bool:
+    return any(plain(name) in VIDEO_NAMES for name in rows[0])
+
+
 def _names_several_videos(rows: list[Any]) -> bool:
     column = next((name for name in rows[0] if plain(name) in VIDEO_NAMES), None)
     return len({str(row.get(column)) for row in rows if isinstance(row, dict)}) > 1
@@ -162,7 +172,7 @@ def flat_rows(row: Row, columns: Columns) -> list[Row]:
         is_nested = cell.lstrip().startswith(("[", "{", "(")) if isinstance(cell, str) else isinstance(cell, _NESTED)
         if is_nested:
             cells = _flattened(row, "")
-            return list(_spread(cells, columns.captions(list(dict.fromkeys(_paths(cells))))))
+            return list(_spread(cells, _caption_paths(cells, columns)))
     return [row]
 
 
@@ -187,6 +197,10 @@ def _flattened(row: Row, prefix: str) -> Row:
 
 def _holds_objects(cell: Any) -> bool:
     return isinstance(cell, list) and any(isinstance(item, dict) for item in cell)
+
+
+def _caption_paths(cells: Row, columns: Columns) -> tuple[str, ...]:
+    return columns.captions(list(dict.fromkeys(_paths(cells))))
 
 
 def _paths(cells: Row) -> Iterator[str]:

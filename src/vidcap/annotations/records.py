@@ -151,7 +151,8 @@ class CaptionFile:
         for name in names:
             if name not in self.used and name not in self.ignored:
                 self.ignored.append(name)
-                self._values[name] = set()
+                if plain(name.rpartition(".")[2]) not in ID_NAMES:
+                    self._values[name] = set()
         return choice
 
     def _note_values(self, row: dict[str, Any]) -> None:
