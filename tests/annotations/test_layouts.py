@@ -339,5 +339,6 @@ def test_score_takes_columns_for_each_file(vidcap):
     references = saved((("key", "name"), *PAIRS), "r.csv")
     predictions = saved(each(lambda clip, texts: {"video": clip, "answer": texts[0]}), "p.json")
     columns = ["--columns", "video=key", "--columns", "caption=name", "--prediction-columns", "caption=answer"]
-    result = json.loads(vidcap("score", predictions, "--references", references, "--json", *columns))
+    arguments = [predictions, "--references", references, "--json", "--language", "de-AT"]  # which starts no METEOR
+    result = json.loads(vidcap("score", *arguments, *columns))
     assert result["clips"] == 2 and result["BLEU-1"] == pytest.approx(100)

@@ -13,6 +13,10 @@ from vidcap.data_modules.selection import keep_labelled
 QUICK = [*SMALL, "data.steps_per_epoch=3", "model.warmup_steps=3", "trainer.max_epochs=2", "--no-test"]
 
 
+def untimed_results(run):
+    return {key: value for key, value in load(f"{run}/results.json").items() if key != "seconds"}
+
+
 def test_a_smaller_labelled_set_is_inside_a_larger_one():
     def labelled(count, seed=0):
         return {clip.id for clip in keep_labelled(Demo().read_clips(), count, seed) if clip.split == "train"}
@@ -29,7 +33,7 @@ def test_captions_of_unlabelled_clips_change_nothing(vidcap):
     (root / "captions.csv").write_text("\n".join(f"{v},{'zebras juggle' if v in hidden else c}" for v, c in rows))
     vidcap(*arguments, "run_dir=second")
     assert len(hidden) == 4 and same_weights("first", "second")
-    assert load("first/results.json") == load("second/results.json")
+    assert untimed_results("first") == untimed_results("second")
 
 
 def test_pool_clips_that_overlap_held_out_ones_are_left_out(vidcap):
@@ -40,11 +44,11 @@ def test_pool_clips_that_overlap_held_out_ones_are_left_out(vidcap):
         noise_video(f"pool/{name}.mp4", seed)
     shutil.copy(root / "clip4.mp4", "pool/copy.mp4")
     vidcap("run", "sc_ssl_folder", "data.root=mine", "data.unlabelled=[pool]", "run_dir=run", *QUICK)
-    results = load("run/results.json")
+    results = untimed_results("run")
     assert results["unlabelled"] == {"clips": 2, "left_out": 2}
     Path("run/results.json").unlink()  # as if killed between training and scoring
     vidcap("run", "sc_ssl_folder", "data.root=mine", "data.unlabelled=[pool]", "run_dir=run", *QUICK)
-    assert load("run/results.json") == results
+    assert untimed_results("run") == results
 
 
 def test_a_pool_with_other_features_is_refused_by_name(vidcap):
