@@ -158,6 +158,8 @@ def test_the_profiler_reports(vidcap, caplog, monkeypatch):
         ("--trainer.val_check_interval=5", "`val_check_interval` (5) must be less than or equal"),
         ("--trainer.callbacks+=EarlyStopping --trainer.callbacks.monitor=cider", "`val/CIDEr`"),
         ("--trainer.callbacks+=EarlyStoping", "EarlyStoping"),
+        ("--trainer.callbacks+=Timer --trainer.callbacks.durations=1", "'durations'"),
+        ("--trainer.callbacks+=Timer --trainer.callbacks.interval=day", "tiny.yaml: Unsupported parameter value"),
         ("--trainer.callbacks.patience=1", "names no class"),
         ("--optimizer.lr=1", "optimizer needs a class"),
         ("--optimizer=Adan", "did you mean 'Adam'"),

@@ -25,14 +25,15 @@ def _overlap(scores: Mapping[str, Any], borrowed_weights: bool) -> str:
 
 
 def print_run(folder: RunFolder) -> None:
-    results = folder.results
+    results, settings = folder.results, folder.record["settings"]
+    only_scored = folder.is_retest or "decoded" in settings
     rows = _rows(results)
     if rows:
-        borrowed_weights = folder.is_retest or "model.init_from" in folder.record["settings"]
-        print_scores(rows, borrowed_weights)
+        print_scores(rows, borrowed_weights=only_scored or "model.init_from" in settings)
     if results.get("figures"):
         print(", ".join(f"{name} {value:.3f}" for name, value in results["figures"].items()))
-    if rows and folder.fitted and not folder.has_test_clips:
+    chose_by_validation = rows and not only_scored and results.get("step") != 0
+    if chose_by_validation and not folder.has_test_clips:
         print("There are no test clips. The validation scores chose the checkpoint, so they flatter it.")
     print(f"Run folder: {folder.path}")
 

@@ -3,6 +3,7 @@
 import inspect
 import json
 import logging
+import re
 import sys
 import tempfile
 import warnings
@@ -22,6 +23,12 @@ from vidcap.runs.config import LIGHTNING_KEYS, Config, Experiment
 from vidcap.runs.merging import as_list, merge, with_init_args
 
 TRAINER_DEFAULTS = {"devices": 1, "num_sanity_val_steps": 0, "enable_model_summary": False, "log_every_n_steps": 20}
+
+# jsonargparse says why a value is none of the other things that its key could take, which buries the one real cause.
+_BOILERPLATE = re.compile(
+    r"Does not validate against|Subtypes:|Errors:|Not a valid subclass of \w+$|Subclass types expect|a class path \("
+    r"|a dict with|Expected a <class '(bool|NoneType)'>|Given value type|Given value: \[?(Namespace|\{)"
+)
 
 
 class ExperimentCLI(LightningCLI):
@@ -112,7 +119,9 @@ class ExperimentCLI(LightningCLI):
 
 
 def one_line(error: BaseException) -> str:
-    return " ".join(str(error).split())[:400]
+    lines = [line.strip().removeprefix("- ") for line in str(error).splitlines()]
+    kept = " ".join(line for line in lines if not _BOILERPLATE.match(line)) or str(error)
+    return " ".join(kept.split())[:400]
 
 
 def _for_lightning(config: Config, folder: Path | None) -> Config:
