@@ -5,14 +5,23 @@ from pathlib import Path
 
 import torch
 
-from benchmarks import annotations, decoding, extraction, scale, training
+from benchmarks import annotations, decoding, extraction, pretrained, release, scale, training
 from benchmarks.timing import DEVICE, matmul_rate
 
 BENCHMARKS = {
     function.__name__: function
     for function in (
         *(training.apml, training.sc_ssl, training.transformer),
-        *(decoding.beam, decoding.cider, extraction.extraction, scale.scale, annotations.annotations),
+        *(
+            decoding.beam,
+            decoding.cider,
+            extraction.extraction,
+            pretrained,
+            release,
+            scale.scale,
+            annotations.annotations,
+        ),
+        *(pretrained.lora, release.release),
     )
 }
 

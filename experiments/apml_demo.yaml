@@ -5,6 +5,6 @@ model:
   init_args:
     decoders: [gru, gru]
     masking:
-      type: hard
+      type: hard  # by our `contrastive` objective, not the paper's Eq. 8
       frames: 2
     sentence_model: sentence-transformers/all-MiniLM-L6-v2  # a small BERT, for a quick download

@@ -6,5 +6,5 @@ model:
     decoders: [gru, gru]
     mimicry_weight: 0.097
     intrinsic_weight: 0.097
-    masking: {type: hard, frames: 8}
+    masking: {type: hard, frames: 8}  # by our `contrastive` objective, not the paper's Eq. 8
     sentence_model: google-bert/bert-base-uncased

@@ -6,5 +6,5 @@ model:
     decoders: [gru, gru]
     mimicry_weight: 0.078
     intrinsic_weight: 0.078
-    masking: {type: hard, frames: 8}
+    masking: {type: hard, frames: 8}  # by our `contrastive` objective, not the paper's Eq. 8
     sentence_model: google-bert/bert-base-multilingual-cased

@@ -4,7 +4,7 @@ model:
   init_args:
     unlabelled_weight: 0.114  # the paper's 1000, for a KL averaged over its 8,784 words
 data:
-  # The paper also trains on the 497 validation clips. Here they choose the checkpoint.
+  # Departs: the paper also trains on the 497 validation clips. Here they choose the checkpoint.
   class_path: vidcap.data_modules.MSRVTT
   init_args:
     unlabelled: [{type: vatex}]

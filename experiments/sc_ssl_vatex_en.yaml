@@ -4,6 +4,7 @@ model:
   init_args:
     unlabelled_weight: 0.097  # the paper's 1000, for a KL averaged over its 10,260 words
 data:
+  # Departs: 500 training clips are held out to choose the checkpoint. The paper names no validation clips.
   class_path: vidcap.data_modules.VATEX
   init_args:
     language: en

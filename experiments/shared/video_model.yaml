@@ -1,4 +1,4 @@
-# A video model in the place of ECO's 3D branch. Its classifier also gives the action distribution.
+# Departs from APML's paper: VideoMAE takes the place of ECO's 3D branch, and gives the action distribution.
 data:
   init_args:
     features:

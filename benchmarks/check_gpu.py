@@ -1,0 +1,103 @@
+"""Every method, run from video files to captions on the GPU in each precision, against the same run on the CPU.
+
+It uses the tests' twelve clips and tiny models, so it downloads nothing. With no GPU, it compares the CPU's other
+precisions with its float32, which shows only that the check itself works.
+"""
+
+import contextlib
+import io
+import json
+import os
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+from unittest import mock
+
+import torch
+from tabulate import tabulate
+
+from tests.helpers import EXAMPLE
+from tests.tiny_models import SIZE, tiny_vision_language_model
+from vidcap.cli import main as vidcap
+from vidcap.runs.loggers import read_log
+
+SEMI = ["sc_ssl.yaml", "model.warmup_steps=2", "model.annealing=none"]
+LORA = ["lora_folder", "data.root=clips", f"data.features.tokens={{model: tiny, size: {SIZE}, precision: float32}}"]
+RUNS = {
+    "Supervised, three encoders": ["encoders.yaml"],
+    "APML, grounding, consensus": ["apml.yaml"],
+    "APML, plain equations": ["apml.yaml", "model.closed_form=false"],
+    "SCST": ["base.yaml", "model=SCST", "model.cross_entropy_weight=1"],
+    "SC-SSL": [*SEMI, "model.annealing=run"],
+    "SC-SSL, agreement": [*SEMI, "model.reward=agreement"],
+    **{name: [*SEMI, f"model={name}"] for name in ("PseudoLabel", "PiModel", "UDA", "LabelledOnly")},
+    "MeanTeacher, RandomDrop": [*SEMI, "model=MeanTeacher", "model.augmentation=random_drop"],
+    "LoRA": [*LORA, "model.decoders=[{type: lora, gradient_checkpointing: true}]", "model.consensus=4"],
+    "LoRA, APML": [*LORA, "model=APML", "model.decoders=[lora, lora]", "data.views=1"],
+}
+SHORT = ["trainer.max_steps=8", "trainer.log_every_n_steps=1", "trainer.gradient_clip_val=5", "data.num_workers=2"]
+SHORT += ["model.dropout=0", "model.learning_rate=0.005", "data.max_words=8"]
+
+# The largest relative differences in the first step's cross-entropy and in the perplexity after the last step.
+# Later steps may sample other captions, and float16 skips steps until it has found its loss scale.
+TOLERANCES = {"32-true": (0.01, 0.05), "64-true": (0.01, 0.05), "bf16-mixed": (0.03, 0.1), "16-mixed": (0.03, 0.5)}
+
+
+def _drawn_on_the_cpu(draw, **fixed):
+    """So that both devices, and all precisions, sample the same captions and drop the same frames."""
+
+    def drawn(*size, device=None, **options):
+        return draw(*size, device="cpu", **options | fixed).to(device)
+
+    return drawn
+
+
+def _measure(arguments, accelerator, precision):
+    """The first cross-entropy and the last perplexity. Each device extracts its own features."""
+    folder = tempfile.mkdtemp(dir=".")
+    os.environ["VIDCAP_CACHE"] = f"cache-{accelerator}"
+    settings = [f"trainer.accelerator={accelerator}", f"trainer.precision={precision}", f"run_dir={folder}"]
+    said = io.StringIO()
+    with contextlib.redirect_stdout(said), contextlib.redirect_stderr(said):
+        failed = vidcap(["run", *arguments, *SHORT, *settings])
+        if not failed and arguments[0] != "encoders.yaml":  # whose scene graphs are imported
+            failed = vidcap(["caption", folder, "clips/clip0.mp4", "--device", accelerator])
+    if failed:
+        raise RuntimeError(said.getvalue().splitlines()[-1])
+    first = next(value for _, key, value in read_log(Path(folder, "metrics.csv")) if key == "train/cross_entropy")
+    return first, json.loads(Path(folder, "results.json").read_text())["figures"]["perplexity"]
+
+
+def _compare(arguments, accelerator, precision, expected):
+    try:
+        found = _measure(arguments, accelerator, precision)
+    except Exception as error:  # the other cases go on
+        return f"FAILED: {error!r}"[:200]
+    gaps = [abs(ours / theirs - 1) for ours, theirs in zip(found, expected, strict=True)]
+    within = all(gap <= limit for gap, limit in zip(gaps, TOLERANCES[precision], strict=True))
+    return f"{'ok' if within else 'FAILED'} ({gaps[0]:.1e}, {gaps[1]:.1e})"
+
+
+def main():
+    accelerator, precisions = "cuda", ["32-true", "bf16-mixed", "16-mixed", "64-true"]
+    if not torch.cuda.is_available():
+        print("torch sees no GPU, so this compares the CPU's precisions and says nothing of a GPU.")
+        accelerator, precisions = "cpu", ["bf16-mixed", "64-true"]
+    os.environ["WANDB_MODE"] = "disabled"
+    rows = []
+    draws = {"rand": _drawn_on_the_cpu(torch.rand, dtype=torch.float32), "randint": _drawn_on_the_cpu(torch.randint)}
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder), mock.patch.multiple(torch, **draws):
+        shutil.copytree(EXAMPLE, ".", dirs_exist_ok=True)
+        tiny_vision_language_model("tiny")
+        for name, arguments in RUNS.items():
+            expected = _measure(arguments, "cpu", "32-true")
+            rows.append([name, *(_compare(arguments, accelerator, each, expected) for each in precisions)])
+            print(*rows[-1], sep="; ", file=sys.stderr)
+    print(tabulate(rows, [f"On {accelerator}", *precisions]))
+    print("In brackets: the relative differences from the CPU's first cross-entropy and last perplexity.")
+    return int(any("FAILED" in cell for row in rows for cell in row))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
