@@ -8,7 +8,7 @@ import torch
 
 from vidcap.cli.output import print_scores
 from vidcap.methods import Supervised
-from vidcap.runs.metrics_log import append_to_log, read_log
+from vidcap.runs.metrics_log import append_to_log, read_log, rewind_log
 
 LOG = Path("metrics.csv")
 
@@ -25,6 +25,11 @@ def test_any_name_survives_the_log():
 def test_a_log_that_was_edited_or_cut_short_reads():
     LOG.write_bytes(b"\xef\xbb\xbfstep,key,value\r\n\r\n0,a,1.5\r\n  \n,,\n1,a,b,2.5\n2,a\n\0\0\n3,a,4.5\n4,a,5.")
     assert read_log(LOG) == [(0, "a", 1.5), (1, "a,b", 2.5), (3, "a", 4.5)]
+
+    before = LOG.read_bytes()
+    rewind_log(LOG, 3)
+    assert LOG.read_text() == 'step,key,value\n0,a,1.5\n1,"a,b",2.5\n'
+    assert Path("metrics.damaged.csv").read_bytes() == before
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,6 @@ from vidcap.core.devices import announce
 from vidcap.core.errors import require
 from vidcap.core.files import write_json
 from vidcap.metrics.java import check_java
-from vidcap.runs.advice import check_monitors
 from vidcap.runs.classes import completed
 from vidcap.runs.config import Experiment
 from vidcap.runs.folder import FORMAT, RunFolder
@@ -41,7 +40,6 @@ def run(experiment: Experiment, fresh: bool = False, score: bool = True, test: b
             return _folder(session)
 
         with session.working():
-            check_monitors(session.trainer.callbacks)
             session.fit()
             if score:
                 session.evaluate("validate")

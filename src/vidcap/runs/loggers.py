@@ -8,7 +8,9 @@ import pytorch_lightning as pl
 from pytorch_lightning.loggers import Logger
 from pytorch_lightning.utilities import rank_zero_only
 
-from vidcap.runs.metrics_log import append_to_log, read_log, write_log
+from vidcap.runs.metrics_log import append_to_log, read_log, rewind_log
+
+__all__ = ["CsvLog", "Rewinding", "read_log"]
 
 
 class CsvLog(Logger):
@@ -48,4 +50,4 @@ class Rewinding(pl.Callback):
     def on_train_start(self, trainer: pl.Trainer, module: pl.LightningModule) -> None:
         for logger in trainer.loggers:
             if isinstance(logger, CsvLog) and trainer.is_global_zero:
-                write_log(logger.path, [row for row in read_log(logger.path) if row[0] < trainer.global_step])
+                rewind_log(logger.path, trainer.global_step)

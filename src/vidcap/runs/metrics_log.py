@@ -18,8 +18,16 @@ log = logging.getLogger(__name__)
 
 def read_log(path: Path) -> list[Row]:
     """The rows, without any last line that a crash cut short."""
+    rows, damaged = _read(path)
+    if damaged:
+        log.warning("%s: left out line %s, which is not a step, a key and a value", path, some(damaged))
+    return rows
+
+
+def _read(path: Path) -> tuple[list[Row], list[str]]:
+    """The rows, and the numbers of the lines that are none."""
     if not path.exists():
-        return []
+        return [], []
     whole_lines = path.read_text(encoding="utf-8-sig", errors="replace").rpartition("\n")[0]
     reader = csv.reader(io.StringIO(whole_lines))
     rows, damaged = [], []
@@ -33,9 +41,7 @@ def read_log(path: Path) -> list[Row]:
                 damaged.append(str(reader.line_num))
     except csv.Error as error:
         raise VidcapError(f"{path}: damaged at line {reader.line_num} ({error}); mend or delete it") from error
-    if damaged:
-        log.warning("%s: left out line %s, which is not a step, a key and a value", path, some(damaged))
-    return rows
+    return rows, damaged
 
 
 def _row(cells: list[str]) -> Row:
@@ -43,8 +49,14 @@ def _row(cells: list[str]) -> Row:
     return int(step), ",".join([key, *rest_of_key]), float(value)
 
 
-def write_log(path: Path, rows: Iterable[Row]) -> None:
-    write_text(path, _as_csv([_HEADER, *rows]))
+def rewind_log(path: Path, step: int) -> None:
+    """Forget that step and all later ones."""
+    rows, damaged = _read(path)
+    if damaged:
+        kept = path.rename(path.with_suffix(".damaged.csv"))
+        log.warning("%s: left out line %s; the file as it was is now %s", path, some(damaged), kept.name)
+    earlier = [row for row in rows if row[0] < step]
+    write_text(path, _as_csv([_HEADER, *earlier]))
 
 
 def append_to_log(path: Path, rows: Iterable[Row]) -> None:

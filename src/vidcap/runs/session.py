@@ -15,6 +15,7 @@ from vidcap.core.checkpoint_files import BEST, LAST
 from vidcap.core.devices import announce
 from vidcap.core.errors import VidcapError, require
 from vidcap.methods import CaptionModule
+from vidcap.runs.advice import check_monitors
 from vidcap.runs.checkpointing import AtomicIO, Checkpoints, lost_best
 from vidcap.runs.classes import completed
 from vidcap.runs.code_hash import code_digest
@@ -51,10 +52,11 @@ class Session:
         minutes = self.config.get("checkpoint_minutes", 10)
         monitor = "CIDEr" if self.makes_captions else "accuracy"
         self.checkpoints = Checkpoints(self.folder.path, minutes, monitor, self.signals)
+        self.callbacks = self._callbacks()
         self.trainer = self.cli.build_trainer(
             logger=[CsvLog(self.folder.path), *as_list(self.cli.trainer_options["logger"])],
             default_root_dir=self.folder.path,
-            callbacks=self._callbacks(),
+            callbacks=self.callbacks,
             plugins=[AtomicIO()],
             enable_checkpointing=True,
         )
@@ -121,11 +123,12 @@ class Session:
     def _wants_wandb(self) -> bool:
         given = self.cli.trainer_options["logger"]
         has_own = any(isinstance(logger, WandbLogger) for logger in as_list(given))
-        return not (given is False or has_own or self.trainer.fast_dev_run)
+        return not (given is False or has_own or self.cli.trainer_options["fast_dev_run"])
 
     def fit(self) -> None:
         if self.fitted:
             return
+        check_monitors([*as_list(self.cli.trainer_options["callbacks"]), *self.callbacks])
         if self.main_process:
             (self.folder.path / "results.json").unlink(missing_ok=True)  # any scores so far are of earlier weights
         last = self.folder.path / LAST

@@ -26,7 +26,7 @@ _PATHS = re.compile(
 
 def flattened(settings: Settings) -> dict[str, Any]:
     """Every plain value under a dotted key, such as `data.unlabelled.0.root`."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in settings.items():
         if isinstance(value, list) and value:
             value = dict(enumerate(value))
