@@ -20,7 +20,7 @@ from tabulate import tabulate
 from tests.helpers import EXAMPLE
 from tests.tiny_models import SIZE, tiny_vision_language_model
 from vidcap.cli import main as vidcap
-from vidcap.runs.loggers import read_log
+from vidcap.runs.metrics_log import read_log
 
 SEMI = ["sc_ssl.yaml", "model.warmup_steps=2", "model.annealing=none"]
 LORA = ["lora_folder", "data.root=clips", f"data.features.tokens={{model: tiny, size: {SIZE}, precision: float32}}"]

@@ -14,7 +14,7 @@ from vidcap.methods import CaptionModule
 ARGUMENTS = ["run", "run/config.yaml"]
 
 
-@pytest.fixture(params=["v1"], autouse=True)
+@pytest.fixture(params=["v1", "v2"], autouse=True)
 def example(request, isolated, tmp_path, monkeypatch):
     shutil.copytree(Path(__file__).parent / "formats" / request.param, tmp_path, dirs_exist_ok=True)
     monkeypatch.setenv("VIDCAP_CACHE", "cache")
@@ -27,10 +27,18 @@ def test_a_finished_run_and_its_store_open(vidcap):
 
 
 def test_a_checkpoint_gives_the_captions_it_gave(vidcap):
-    assert CaptionModule.load_from_checkpoint("run").vocabulary.words[:3] == ["<end>", "<unk>", "a"]
+    assert CaptionModule.load_from_checkpoint("run").vocabulary.words[:2] == ["<end>", "<unk>"]
     vidcap("validate", "--config", "run/config.yaml", "--ckpt_path", "run", "--run_dir=again")
     assert load("again/val_predictions.json") == load("run/val_predictions.json")
     assert len({entry["caption"] for entry in load("run/val_predictions.json")}) > 1
+
+
+@pytest.mark.parametrize("example", ["v2"], indirect=True)
+def test_an_exported_model_gives_the_captions_it_gave(vidcap):
+    vidcap("decode", "exported", "run_dir=again")
+    assert load("again/val_predictions.json") == load("run/val_predictions.json")
+    Path("exported/config.json").write_text(json.dumps(load("exported/config.json") | {"vidcap": {"format": 127}}))
+    assert "format 127 comes from a newer vidcap" in vidcap("decode", "exported", fails=True)
 
 
 def test_training_resumes_from_a_checkpoint(vidcap):

@@ -12,6 +12,7 @@ from tests.helpers import REPOSITORY, SMALL, TINY, noise_video, user_folder
 from vidcap.cli.arguments import build_parser
 from vidcap.cli.training import LIGHTNING_COMMANDS
 from vidcap.runs.config import load_experiment, merge, parse_override
+from vidcap.runs.decode import check_overrides
 from vidcap.runs.identity import completed
 from vidcap.studies.jobs import make_jobs
 from vidcap.studies.plan import load_study
@@ -44,6 +45,8 @@ def check_without_running(arguments):
     overrides = [parse_override(text) for text in (*getattr(options, "overrides", []), *rest)]
     if arguments[0] in ("run", "extract"):
         assert completed(load_experiment([options.name], overrides))
+    elif arguments[0] == "decode":
+        check_overrides(overrides)
     elif arguments[0] == "study":
         assert make_jobs(load_study(options.name, overrides), test=True)
 
@@ -60,7 +63,6 @@ def test_examples(page, vidcap):
             Path(title[1]).write_text(text)
             check_without_running(["study" if "arms:" in text else "run", title[1]] if language == "yaml" else ["list"])
         elif language == "python":
-            vidcap("run", "apml_folder", "data.root=my_clips")
             exec(text, {})
         for line in text.splitlines() if language == "sh" else ():
             arguments = shlex.split(line, comments=True)

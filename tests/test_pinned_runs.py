@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from tests.helpers import EXAMPLE, load
-from vidcap.runs.loggers import read_log
+from vidcap.runs.metrics_log import read_log
 
 EXPECTED = load(EXAMPLE / "expected.json")
 
@@ -51,3 +51,30 @@ def test_a_stopped_run_resumes_and_ends_as_it_would_have(name, vidcap):
 def test_a_new_run_starts_with_the_same_losses(name, vidcap):
     vidcap("fit", "--config", f"{name}.yaml", "--run_dir=new")
     assert losses("new")[:15] == pytest.approx(EXPECTED[name]["losses"][:15], rel=1e-3)
+
+
+def test_a_method_written_with_the_released_names_trains_as_supervised_does(vidcap):
+    Path("released.py").write_text("""
+from dataclasses import replace
+from vidcap.batch import Batch, Needs
+from vidcap.errors import require
+from vidcap.methods import CaptionModule
+from vidcap.models.captioner import without_dropout
+
+class Released(CaptionModule):
+    @property
+    def needs(self) -> Needs:
+        return replace(super().needs, views=0)
+
+    def objective(self, batch: Batch):
+        require(self.vocabulary.words[0] == "<end>" and self.data.training_references(), "no vocabulary")
+        memory, mask = self.watch(batch.clips, batch.captions)
+        log_probs = self.captioner.logits(memory, batch.captions)[:, 0].log_softmax(-1)
+        return {"loss": -log_probs.gather(1, batch.captions.targets[:, None]).sum() / len(batch.captions) + mask.loss}
+""")
+    vidcap("fit", "--config=encoders.yaml", "--model.class_path=released.Released", "--run_dir=new")
+    assert losses("new")[:15] == pytest.approx(EXPECTED["encoders"]["losses"][:15], rel=1e-3)
+
+
+def test_a_network_too_large_for_memory_is_refused_before_it_is_built(vidcap):
+    assert "GB of memory" in vidcap("run", "base.yaml", "model.width=200000", fails=True)

@@ -3,6 +3,7 @@
 import logging
 from typing import Any
 
+import psutil
 import torch
 
 from vidcap.core.batch import DataInfo, DataSummary
@@ -22,16 +23,28 @@ def check_network(outline: DataInfo, layers: Architecture, masking: dict[str, An
     if is_pretrained(layers):
         return _check_pretrained(outline, layers, masking)
     with torch.device("meta"):
-        grounding = build_captioner(outline, layers).grounding
+        captioner = build_captioner(outline, layers)
         if masking:
             MASKINGS.build(masking, frame_size=1, sentence_size=1)
-    if grounding:
+    _check_memory(captioner)
+    if grounding := captioner.grounding:
         check_reads_text(grounding.model, "model.grounding")
         if outline.language != "en":
             log.warning(
                 "model.grounding is made for English: its prompt and function words are, and %s may read no '%s'",
                 *(grounding.model, outline.language),
             )
+
+
+def _check_memory(captioner: Captioner) -> None:
+    """The system would grant the memory, and then kill the run without a word once it was used."""
+    copies = 1 if torch.cuda.is_available() else 4  # with the gradients and Adam's two moments
+    needed = copies * sum(weight.nbytes for weight in captioner.parameters())
+    available = psutil.virtual_memory().total
+    require(
+        needed <= available,
+        f"the network needs {needed >> 30:,} GB of memory, and this machine has {available >> 30:,}; lower model.width",
+    )
 
 
 def _check_pretrained(outline: DataInfo, layers: Architecture, masking: dict[str, Any] | None) -> None:
