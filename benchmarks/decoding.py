@@ -14,7 +14,7 @@ from vidcap.decoding.beam import beam_search
 from vidcap.decoding.ensemble import members_of
 from vidcap.methods import Supervised
 from vidcap.metrics.cider import CiderD
-from vidcap.text.tokenizer import tokenize
+from vidcap.text.words import tokenize
 
 CLIPS_AT_ONCE = 128
 

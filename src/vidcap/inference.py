@@ -15,6 +15,7 @@ from vidcap.core.batch import Clips
 from vidcap.core.devices import default_device
 from vidcap.core.errors import VidcapError, require, require_at_least
 from vidcap.features.live import LiveFeatures, Pixels
+from vidcap.models.chat_model import ChatModel
 from vidcap.models.lora import PROMPT
 from vidcap.runs.config import make_importable
 from vidcap.runs.folder import RunFolder
@@ -23,7 +24,6 @@ from vidcap.trained.export_files import is_exported
 from vidcap.trained.locations import config_folder, locate
 from vidcap.video.ahead import map_ahead
 from vidcap.video.reader import Frames, Segment, UnreadableVideo, read_frames
-from vidcap.zero_shot import ChatModel
 
 CLIPS_AT_ONCE = 16
 ZERO_SHOT_FRAMES = 4

@@ -90,3 +90,18 @@ def test_seeded_samples_do_not_depend_on_the_batch():
     assert sampling.sample([member], 4, seed=1)[8:] == sampling.sample(
         [replace(member, values=member.values[2:])], 4, seed=1
     )
+
+
+def test_searches_do_not_disturb_each_other_through_a_decoder_that_changes_its_state(monkeypatch):
+    captioner, clips = peaked(0), random_clips(3, 1)
+    expected = sampling.greedy(members_of(captioner, [0], clips))
+    step = captioner.decoders[0].step
+
+    def in_place(words, state):
+        output, following = step(words, state)
+        state.own[0].copy_(following.own[0])
+        return output, state
+
+    monkeypatch.setattr(captioner.decoders[0], "step", in_place)
+    members = members_of(captioner, [0], clips)
+    assert sampling.greedy(members) == sampling.greedy(members) == expected

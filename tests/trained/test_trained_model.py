@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -185,3 +186,9 @@ def test_the_natural_calls_work():
         captioner(np.zeros((4, 3, 8, 8), np.float32))
     with pytest.raises(VidcapError, match="keeps the prompt"):
         VideoCaptioner("runs/apml", prompt="What?")
+
+
+@pytest.mark.slow
+def test_captioning_imports_no_lightning():
+    script = "import sys, vidcap.cli; assert not vidcap.cli.main(); assert 'pytorch_lightning' not in sys.modules"
+    subprocess.run([sys.executable, "-c", script, "caption", RUN, VIDEOS[0]], check=True)

@@ -45,7 +45,7 @@ class Ensemble:
         self.clips = len(members[0].values)
         self.device = members[0].values.device
         self.heads = [member.captioner.head(member.decoder) for member in members]
-        self.states = [member.start[0] for member in members]
+        self.states = [member.start[0].copy() for member in members]
         self.evidence = [member.start[1] for member in members]
         self.position = 0
 

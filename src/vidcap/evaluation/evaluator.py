@@ -57,7 +57,7 @@ class Evaluator:
         self.device = captioner.forbidden.device
         for partner in partners:
             partner.check_ensemble(captioner)
-            partner.captioner.to(next(captioner.parameters()))
+            partner.captioner.to(self.device)
         self.decoders = [f"decoder{index}" for index in range(len(captioner.decoders))]
         systems = [*self.decoders, ENSEMBLE] if len(self.decoders) + len(partners) > 1 else self.decoders
         self.chosen = chosen if chosen is None or chosen in systems else self.decoders[0]

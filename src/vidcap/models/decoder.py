@@ -39,6 +39,10 @@ class State:
     own: list[Tensor] = field(default_factory=list)  # (C, k, ...)
     position: int = 0
 
+    def copy(self) -> Self:
+        """One that a decoder may change in place, while another search starts from this one."""
+        return replace(self, shared=list(self.shared), own=[tensor.clone() for tensor in self.own])
+
     def select(self, clips: Tensor | None, beams: Tensor | None) -> Self:
         """Keep the (C',) `clips`, then continue each one's (C', k') `beams`. None changes nothing."""
         shared, own = self.shared, self.own
@@ -72,5 +76,5 @@ class Decoder(nn.Module):
         raise NotImplementedError
 
     def step(self, words: Tensor, state: State) -> tuple[Tensor, State]:
-        """The (C, k, W) embeddings of the last words give (C, k, W) and the next state. `state` is not changed."""
+        """The (C, k, W) embeddings of the last words give (C, k, W) and the next state."""
         raise NotImplementedError

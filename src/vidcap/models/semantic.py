@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator, Sequence
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
-from torchmetrics.functional.classification import multilabel_average_precision
 
 from vidcap.core.batch import Batch, Clips, DataInfo
 from vidcap.core.errors import require, require_at_least
@@ -104,6 +103,8 @@ class SemanticEncoder(Encoder):
 
 def _mean_average_precision(probabilities: Tensor, labels: Tensor) -> float:
     """Over the attributes that occur."""
+    from torchmetrics.functional.classification import multilabel_average_precision  # slow to import
+
     occurs = labels.any(0)
     if occurs.sum() < 2:
         return math.nan

@@ -2,9 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from vidcap.text.words import segment, tokenize
-
-__all__ = ["END_WORD", "Tokenizer", "tokenize"]
+from vidcap.text.words import segment
 
 END_WORD = "<end>"
 
