@@ -53,6 +53,7 @@ arms:
   broken: {set: {model.dropout: 7}}
   control: {set: {model.class_path: vidcap.methods.LabelledOnly}}
   sc_ssl: {set: {model.ensemble_with: ["@control"]}, systems: [ensemble]}
+  greedy: {decode: "@sc_ssl", set: {model.beam_size: 1}, systems: [ensemble]}
 paper: {source: A paper, metrics: [CIDEr], rows: {sc_ssl: [22.9]}}
 """
 
@@ -63,12 +64,12 @@ def test_submitit_shares_a_warmup_and_a_failure_stops_nothing_else(vidcap):
     error = vidcap(
         "study", "mine.yaml", *TINY_SEMI, "trainer.max_epochs=4", "--submitit", "local", "--no-test", fails=True
     )
-    assert "2 of 5 runs" in error and "dropout is 7" in vidcap.err  # the broken arm, and its own warm-up
-    assert [run.parent.name for run in runs("mine")] == ["control", "sc_ssl", "warmup"]
-    assert "(22.9)" in vidcap.out and "sc_ssl/ensemble" in vidcap.out and "correlation" in vidcap.out
-    measured = load(runs("mine")[1] / "consistency.json")
+    assert "2 of 6 runs" in error and "dropout is 7" in vidcap.err  # the broken arm, and its own warm-up
+    assert [run.parent.name for run in runs("mine")] == ["control", "greedy", "sc_ssl", "warmup"]
+    assert "(22.9)" in vidcap.out and "greedy/ensemble" in vidcap.out and "correlation" in vidcap.out
+    measured = load(runs("mine")[2] / "consistency.json")
     assert measured["CIDEr"] == pytest.approx(
-        [v for _, k, v in read_log(runs("mine")[1] / "metrics.csv") if k == "val/CIDEr"]
+        [v for _, k, v in read_log(runs("mine")[2] / "metrics.csv") if k == "val/CIDEr"]
     )
     assert len(measured["distance"]) == 3 and min(measured["distance"]) > 0
 
