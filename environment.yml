@@ -1,4 +1,4 @@
-# The same environment as `make install`, through conda. setup.cfg lists the packages.
+# vidcap with its newest dependencies, through conda. setup.cfg lists the packages.
 name: vidcap
 channels:
   - conda-forge
