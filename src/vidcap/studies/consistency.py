@@ -20,7 +20,7 @@ def measure(job: Job) -> dict[str, list[float]]:
     cli, device = ExperimentCLI(job.experiment), default_device()
     options = {key: getattr(cli.model, key) for key in ("augmentation", "drop_probability") if hasattr(cli.model, key)}
     judge = SCSSL(temporal_weights=False, **options)
-    judge.captioner = TrainedModel.load(job.folder.path / LAST).captioner()
+    judge.captioner = TrainedModel.load(job.folder.path / LAST).captioner
     judge.to(device)
     epochs = [read_own_json(file) for file in sorted(job.folder.path.glob("validations/*.json"))]
     totals = torch.zeros(len(epochs))
