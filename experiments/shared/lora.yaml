@@ -7,6 +7,7 @@ model:
     learning_rate: 7e-4
     schedule: cosine
     beam_size: 3
+    length_penalty: 0.0  # the model is wordy enough
     all_systems: false
     perplexity_captions: 2
 data:

@@ -8,9 +8,7 @@ import pytorch_lightning as pl
 from pytorch_lightning.loggers import Logger
 from pytorch_lightning.utilities import rank_zero_only
 
-from vidcap.runs.metrics_log import append_to_log, read_log, rewind_log
-
-__all__ = ["CsvLog", "Rewinding", "read_log"]
+from vidcap.runs.metrics_log import append_to_log, rewind_log
 
 
 class CsvLog(Logger):
