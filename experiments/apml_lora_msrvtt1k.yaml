@@ -3,7 +3,7 @@ extends: lora_msrvtt1k
 model:
   class_path: vidcap.methods.APML
   init_args:
-    decoders: [lora, lora]
+    decoders: [{type: lora, dtype: auto}, {type: lora, dtype: auto}]
 data:
   init_args:
     views: 1

@@ -3,8 +3,6 @@ extends: shared/lora
 data:
   class_path: vidcap.data_modules.Folder
   init_args:
-    features:
-      tokens: {precision: auto}
     batch_size: 16
     max_words: 48  # tokens, of which a word may take several
 trainer:

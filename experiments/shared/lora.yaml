@@ -2,7 +2,7 @@
 model:
   class_path: vidcap.methods.Supervised
   init_args:
-    decoders: [lora]
+    decoders: [{type: lora, dtype: auto}]
     dropout: 0.0
     learning_rate: 7e-4
     schedule: cosine
@@ -17,6 +17,7 @@ data:
         type: visual_tokens
         model: HuggingFaceTB/SmolVLM2-256M-Video-Instruct
         size: 512  # its own. At 256 it is nearly blind
+        precision: auto
     frames: 1
     batch_size: 32
     captions_per_clip: 8  # which share one pass over the clip's tokens

@@ -8,7 +8,9 @@ from torch.nn import functional as F
 
 from vidcap.core.errors import require
 from vidcap.core.progress import progress
+from vidcap.features.precision import Precision, autocast
 from vidcap.features.pretrained import load_pretrained, loading, model_json, weights_digest
+from vidcap.features.short_padding import PROBE, ShortPadding
 from vidcap.features.store import Store, keys_of
 
 PROMPT = "a photo of {}."
@@ -22,25 +24,66 @@ def check_reads_text(model: str, purpose: str) -> None:
 
 
 @torch.no_grad()
-def embed_phrases(model: str, phrases: Sequence[str], device: torch.device | str = "cpu") -> Tensor:
-    """(phrases, D) on the CPU, scaled by the model's temperature. They are cached, as a CPU does ten a second."""
-    prompts = [PROMPT.format(phrase) for phrase in phrases]
-    store, keys = Store.in_cache({"type": "prompt", "model": model, "weights": weights_digest(model)}), keys_of(prompts)
-    # Batches are cut from all prompts, not only the missing ones, so that rounding is the same after an interruption.
-    batches = [slice(start, start + BATCH) for start in range(0, len(prompts), BATCH)]
-    if missing := [batch for batch in batches if not store.has(keys[batch]).all()]:
-        from transformers import AutoModel, AutoTokenizer
+def embed_phrases(model: str, phrases: Sequence[str], device: torch.device | str = "cpu", fast: bool = False) -> Tensor:
+    """(phrases, D) on the CPU, scaled by the model's temperature. They are cached, as a CPU does ten a second.
 
-        network = load_pretrained(AutoModel, model).eval()
-        del network.vision_model
-        with loading(model):
-            length = network.config.text_config.max_position_embeddings  # SigLIP was trained on full padding
-            tokens = AutoTokenizer.from_pretrained(model)(
-                prompts, padding="max_length", truncation=True, max_length=length, return_tensors="pt"
-            )["input_ids"]
-        network.to(device)
+    `fast` gives nearly the same, in 16 bits where that is faster and with little of SigLIP's padding.
+    """
+    prompts = [PROMPT.format(phrase) for phrase in phrases]
+    recipe: dict[str, object] = {"type": "prompt", "model": model, "weights": weights_digest(model)}
+    store, keys = Store.in_cache(recipe | {"fast": True} if fast else recipe), keys_of(prompts)
+    if not store.has(keys).all():
+        encoder = TextEncoder(model, torch.device(device), fast)
+        # Batches are cut from all prompts, not only the missing ones, so that rounding is the same after a stop.
+        missing = [batch for batch in encoder.batches(prompts) if not store.has(keys[batch]).all()]
         with store:
             for batch in progress(missing, "Embedding words", "batch"):
-                texts = network.get_text_features(input_ids=tokens[batch].to(device)).pooler_output
-                store.add(keys[batch, 0], (F.normalize(texts, dim=-1) * network.logit_scale.exp())[:, None], model)
+                directions = encoder([prompts[index] for index in batch])
+                store.add(keys[batch, 0], (directions * encoder.network.logit_scale.exp())[:, None], model)
     return store.read(keys)[:, 0, 0].float()
+
+
+class TextEncoder:
+    """The text half of an image-text model."""
+
+    def __init__(self, model: str, device: torch.device, fast: bool = False) -> None:
+        from transformers import AutoModel, AutoTokenizer
+
+        self.network = load_pretrained(AutoModel, model).eval()
+        del self.network.vision_model
+        self.network.to(device)
+        with loading(model):
+            self.tokenizer = AutoTokenizer.from_pretrained(model)
+            self.limit = self.network.config.text_config.max_position_embeddings
+        self.device = device
+        self.precision: Precision = "auto" if fast else "float32"
+        self.short_padding = None
+        if fast and self.network.config.model_type == "siglip":
+            probe = self._padded([PROMPT.format(word) for word in PROBE])
+            with autocast(self.precision, device):
+                self.short_padding = ShortPadding(self.network.text_model, probe)
+
+    def batches(self, texts: Sequence[str]) -> list[list[int]]:
+        """Places in `texts`. With short padding, those of a batch are equally long, so that none affects another."""
+        groups: dict[int, list[int]] = {}
+        for index, length in enumerate(self._lengths(texts)):
+            groups.setdefault(length if self.short_padding else 0, []).append(index)
+        return [group[start : start + BATCH] for group in groups.values() for start in range(0, len(group), BATCH)]
+
+    def __call__(self, texts: Sequence[str]) -> Tensor:
+        """(texts, D) unit vectors"""
+        tokens = self._padded(texts)
+        with autocast(self.precision, self.device):
+            if self.short_padding:
+                embeddings = self.short_padding(tokens, max(self._lengths(texts)))
+            else:
+                embeddings = self.network.get_text_features(input_ids=tokens).pooler_output
+        return F.normalize(embeddings.float(), dim=-1)
+
+    def _lengths(self, texts: Sequence[str]) -> list[int]:
+        return list(map(len, self.tokenizer(list(texts), truncation=True, max_length=self.limit)["input_ids"]))
+
+    def _padded(self, texts: Sequence[str]) -> Tensor:
+        """To the full length, as SigLIP was trained."""
+        options = {"padding": "max_length", "truncation": True, "max_length": self.limit, "return_tensors": "pt"}
+        return self.tokenizer(list(texts), **options)["input_ids"].to(self.device)

@@ -63,6 +63,7 @@ class CaptionModule(pl.LightningModule):
         trust: Let those exported models name classes from outside vidcap.
         all_systems: Score every decoder and the ensemble. False saves time by scoring only the one that is reported.
         perplexity_captions: Measure validation perplexity on this many captions of each clip. By default, on all.
+        fast_grounding: Embed the vocabulary for `grounding` several times faster, and slightly less exactly.
     """
 
     def __init__(
@@ -88,6 +89,7 @@ class CaptionModule(pl.LightningModule):
         trust: bool = False,
         all_systems: bool = True,
         perplexity_captions: int | None = None,
+        fast_grounding: bool = False,
     ) -> None:
         super().__init__()
         self.save_hyperparameters(logger=False)
@@ -97,7 +99,7 @@ class CaptionModule(pl.LightningModule):
 
         # The network
         self.architecture = architecture(width, encoders or ["global"], decoders or ["gru"], grounding)
-        self.dropout = dropout
+        self.dropout, self.fast_grounding = dropout, fast_grounding
         self.masking = None if masking is None else MASKINGS.complete(masking)
         self.sentence_model = sentence_model
         self.init_from, self.trust = init_from, trust
@@ -138,6 +140,11 @@ class CaptionModule(pl.LightningModule):
             sentence_model=self.sentence_model if reads_captions else None,
             vocabulary=not is_pretrained(self.architecture),
         )
+
+    @property
+    def other_models(self) -> list[str]:
+        """Those that it reads. A run is refused if one of them has changed since it began."""
+        return [source for source in (self.init_from, *self.ensemble_with) if source]
 
     def build(self, data: DataInfo) -> None:
         """Create the layers, now that the vocabulary and features are known."""
@@ -248,7 +255,9 @@ class CaptionModule(pl.LightningModule):
         self.search.frequencies = count_frequencies(self.data.references, self.captioner.tokenizer)
         if self.batches_done == 0:
             torch.manual_seed(self.seed)
-            self.diagnostics |= preparation.fit_frozen_parts(self.captioner, self.data, encoders=not self.init_from)
+            self.diagnostics |= preparation.fit_frozen_parts(
+                self.captioner, self.data, encoders=not self.init_from, fast=self.fast_grounding
+            )
             if self.averaged:
                 self.averaged.load_state_dict(self.captioner.state_dict())
 

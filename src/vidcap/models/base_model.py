@@ -8,7 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from vidcap.core.devices import default_device
 from vidcap.core.errors import require
+from vidcap.features.precision import fastest
 from vidcap.features.pretrained import load_pretrained, loading, model_json
 from vidcap.features.visual_tokens import whole_frames
 from vidcap.text.pretrained import question
@@ -32,6 +34,13 @@ def current_revision(name: str) -> str | None:
         return None if Path(name).is_dir() else Path(hf_hub_download(name, "config.json")).parent.name
 
 
+def _number_type(name: str) -> torch.dtype:
+    """`auto` is never float16, in which gradients would underflow."""
+    if name != "auto":
+        return getattr(torch, name)
+    return torch.bfloat16 if fastest(default_device()) == torch.bfloat16 else torch.float32
+
+
 @dataclass
 class Prompt:
     """A prompt of L + 1 tokens. The last is left out, as it is the first input of every caption."""
@@ -48,7 +57,7 @@ class BaseModel:
         from transformers import AutoModelForImageTextToText, AutoProcessor
 
         check_family(name)
-        self.whole = load_pretrained(AutoModelForImageTextToText, name, revision=revision, dtype=getattr(torch, dtype))
+        self.whole = load_pretrained(AutoModelForImageTextToText, name, revision=revision, dtype=_number_type(dtype))
         self.whole.requires_grad_(False)
         with loading(name):
             self.processor = AutoProcessor.from_pretrained(name, revision=revision)

@@ -32,7 +32,7 @@ class LoRA(Decoder):
         alpha: They are scaled by alpha / rank.
         targets: The language model's layers to adapt. By default q_proj, v_proj, o_proj and down_proj.
         prompt: What the model is asked, after the frames.
-        dtype: Of the frozen weights. The adapter is in float32.
+        dtype: Of the frozen weights. `auto` is bfloat16 on devices where that is faster. The adapter is in float32.
         gradient_checkpointing: Save memory by computing each layer again in the backward pass.
     """
 
@@ -48,7 +48,7 @@ class LoRA(Decoder):
         alpha: float = 32.0,
         targets: list[str] | None = None,
         prompt: str = PROMPT,
-        dtype: Literal["float32", "bfloat16"] = "float32",
+        dtype: Literal["float32", "bfloat16", "auto"] = "float32",
         gradient_checkpointing: bool = False,
     ) -> None:
         super().__init__()
