@@ -42,7 +42,7 @@ class Split:
         features = parts[0]
         if len(parts) > 1:
             features = {name: torch.cat([part[name] for part in parts]) for name in features}
-        return Clips([self.clips[index].id for index in indices], features)
+        return Clips([self.clips[index].id for index in indices], features, places=indices.tolist())
 
 
 @dataclass
@@ -173,7 +173,7 @@ class PlainBatches(Dataset):
         indices = np.arange(number * self.batch_size, min((number + 1) * self.batch_size, len(self.split)))
         clips = [self.split.clips[index] for index in indices]
         batch = Batch(self.split.read(indices), references=[clip.captions for clip in clips])
-        if self.pack:
+        if self.pack and clips[0].captions:  # unlabelled clips have none
             samples = [(place, caption) for place, clip in enumerate(clips) for caption in range(len(shown(clip)))]
             batch.captions = self.pack(clips, samples)
         return batch

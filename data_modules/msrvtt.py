@@ -63,6 +63,7 @@ class MSRVTT(CaptionDataModule):
             clip.row = ids.msrvtt_number(clip.id)
             require(clip.row is not None, f"{files[0]}: '{clip.id}' is not an MSR-VTT id, video0 to video9999")
             clip.split = ids.msrvtt_split(clip.row or 0)
+            clip.category = clip.category and ids.category_name(clip.id, clip.category)
             clip.video = videos.find(clip.id)
             clip.source = clip.source and ids.source_video(clip.source)
         if not any(clip.source for clip in clips):
@@ -73,13 +74,8 @@ class MSRVTT(CaptionDataModule):
         return 10000
 
 
-class MSRVTT1k(MSRVTT):
-    """A benchmark for small machines: 1,000 clips of MSR-VTT's test set, split 600, 100 and 300 by source video.
-
-    Scores on it cannot be compared with published ones. Without a folder of its own, it reads MSR-VTT's.
-    """
-
-    folder_name = "msrvtt1k"
+class _Part(MSRVTT):
+    """The clips that `<folder_name>_split.json` lists. Without a folder of its own, it reads MSR-VTT's."""
 
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -87,12 +83,33 @@ class MSRVTT1k(MSRVTT):
             self.root = data_dir() / MSRVTT.folder_name
 
     def read_clips(self) -> list[Clip]:
-        numbers = read_own_json(Path(__file__).with_name("msrvtt1k_split.json"))
+        numbers = read_own_json(Path(__file__).with_name(f"{self.folder_name}_split.json"))
         splits: dict[str, str] = {}
         for split, members in numbers.items():
             splits |= {f"video{number}": split for number in members}
         clips = [clip for clip in super().read_clips() if clip.id in splits]
-        require(len(clips) == len(splits), f"{self.root}: the annotations cover {len(clips)} of msrvtt1k's 1,000 clips")
+        require(
+            len(clips) == len(splits),
+            f"{self.root}: the annotations cover {len(clips)} of {self.folder_name}'s {len(splits):,} clips",
+        )
         for clip in clips:
             clip.split = splits[clip.id]
         return clips
+
+
+class MSRVTT1k(_Part):
+    """A benchmark for small machines: 1,000 clips of MSR-VTT's test set, split 600, 100 and 300 by source video.
+
+    Scores on it cannot be compared with published ones.
+    """
+
+    folder_name = "msrvtt1k"
+
+
+class MSRVTTHalf(_Part):
+    """3,151 of the standard training clips, 244 of the validation clips, and the 1,000 test clips of the 1k-A list.
+
+    Published systems' captions can be scored on the same test clips.
+    """
+
+    folder_name = "msrvtt_half"

@@ -28,6 +28,7 @@ def group_records(records: Iterable[Record], origin: object) -> list[Clip]:
         if record.id not in clips:
             clips[record.id] = Clip(record.id, split, source=record.source, row=len(clips), segment=record.segment)
         clip = clips[record.id]
+        clip.category = clip.category or record.category
         if clip.split != split:
             raise VidcapError(f"{origin}: leakage; the clip '{clip.id}' is in two splits, '{clip.split}' and '{split}'")
         if record.caption:

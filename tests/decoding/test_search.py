@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from tests import textbook
 from tests.helpers import built, data_info, random_clips
 from vidcap.decoding import sampling
-from vidcap.decoding.beam import beam_search
+from vidcap.decoding.beam import beam_search, best_beams
 from vidcap.decoding.ensemble import Ensemble, members_of
 from vidcap.methods import Supervised
 
@@ -48,6 +48,19 @@ def test_a_very_wide_beam_equals_brute_force(seed, team, penalty):
             log_probabilities(captioner, team, frames, EVERY).cpu() / torch.tensor([len(s) for s in EVERY]) ** penalty
         )
         assert scores[EVERY.index(found)] >= scores.max() - 1e-5
+
+
+@given(seeds, teams, st.sampled_from([0.0, 1.0]))
+def test_the_best_beams_of_a_very_wide_search_are_brute_forces(seed, team, penalty):
+    captioner = peaked(seed, words=5, max_words=4)
+    members = members_of(captioner, team, random_clips(2, 1, seed))
+    lengths = torch.tensor([len(tokens) for tokens in EVERY])
+    for frames, ranking in zip(members[0].values, best_beams(members, 200, penalty, 4), strict=True):
+        scores = log_probabilities(captioner, team, frames, EVERY).cpu() / lengths**penalty
+        assert [score for _, score in ranking] == pytest.approx(scores.topk(4).values.tolist(), abs=1e-4)
+        assert [score for _, score in ranking] == pytest.approx(
+            scores[[EVERY.index(tokens) for tokens, _ in ranking]].tolist(), abs=1e-4
+        )
 
 
 @given(seeds, teams, st.integers(1, 5))

@@ -2,8 +2,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
-from tests.features.test_extraction import filled, read
+from tests.features.test_extraction import BRIGHTNESS, filled, noise_clips, read
 from vidcap.core.clip import Clip
 from vidcap.core.errors import VidcapError
 
@@ -22,6 +23,18 @@ def hdf5(name, **datasets):
 def imported(file, **options):
     spec = {"type": "imported", "name": "test", "file": file, **options}
     return filled(spec, TWO, views=len(options.get("view_files", [])))
+
+
+def test_views_that_have_no_file_are_computed_only_where_the_source_allows_it():
+    clips = noise_clips(2)
+    computed = filled(BRIGHTNESS, clips, views=2)
+    plain = {clip.id: read(computed, index).numpy() + 1 for index, clip in enumerate(clips)}
+    spec = BRIGHTNESS | {"file": hdf5("plain.h5", **plain)}
+    with pytest.raises(VidcapError, match="imported with 0 `view_files`"):
+        filled(spec, clips, views=2)
+    mixed = filled(spec | {"compute_if_absent": True}, clips, views=2)
+    assert torch.equal(read(mixed, 1, view=2), read(computed, 1, view=2))
+    torch.testing.assert_close(read(mixed, 1), read(computed, 1) + 1, atol=0.1, rtol=0)
 
 
 @pytest.mark.parametrize("layout", ["by id", "by alias", "hdf5 by row", "npy by row", "a file a clip"])

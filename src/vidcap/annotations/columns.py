@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 from vidcap.core.errors import VidcapError, require, some, unknown
 
-ROLES = ("video", "caption", "split", "start", "end", "duration")
+ROLES = ("video", "caption", "split", "start", "end", "duration", "category")
 KEY = "[key]"  # the column made of an object's keys, where each key names a video
 
 Named = Mapping[str, str | None]  # a column for some of the roles. None says that no column has the role
@@ -102,6 +102,7 @@ class Choice:
     end: str | None
     duration: str | None
     sources: tuple[str, ...]
+    category: str | None
 
 
 @dataclass
@@ -133,7 +134,10 @@ class Columns:
             file = _first(listed, _FILE_NAMES, by_leaf=True)
         split = self._given("split", others) if "split" in self.named else _first(others, ["split"])
         sources = [] if video == KEY else [_first(others, [name]) for name in ("url", "sourcevideo")]
-        return Choice(video, captions, file, split, *self._times(others), tuple(filter(None, sources)))
+        category = _first(others, ["category"], by_leaf=True)
+        if "category" in self.named:
+            category = self._given("category", others)
+        return Choice(video, captions, file, split, *self._times(others), tuple(filter(None, sources)), category)
 
     def absent(self, role: str, columns: Sequence[str]) -> VidcapError:
         return VidcapError(f"no column '{self.named[role]}' for the {role}; the columns are {some(columns, 12)}")

@@ -14,6 +14,11 @@ VIDEO_SUFFIXES = COMMON_SUFFIXES.union(
     {".mts", ".m2ts", ".m2t", ".mxf", ".dv", ".vob", ".m2v", ".mpe", ".qt", ".3g2", ".3gpp"},  # cameras and discs
     {".asf", ".f4v", ".divx", ".ogm", ".rm", ".rmvb", ".y4m", ".h264", ".h265", ".hevc", ".mjpeg"},
 )
+MSRVTT_CATEGORIES = (
+    *("music", "people", "gaming", "sports/actions", "news/events/politics", "education", "tv shows", "movie/comedy"),
+    *("animation", "vehicles/autos", "howto", "travel", "science/technology", "animals/pets", "kids/family"),
+    *("documentary", "food/drink", "cooking", "beauty/fashion", "advertisement"),
+)
 MSVD_CLIPS = 1970
 
 
@@ -68,3 +73,9 @@ def msrvtt_split(number: int) -> str:
     if number < 6513:
         return "train"
     return "val" if number < 7010 else "test"
+
+
+def category_name(clip: str, category: str) -> str:
+    """MSR-VTT's files give a category by its number."""
+    is_numbered = msrvtt_number(clip) is not None and category.isdecimal() and int(category) < len(MSRVTT_CATEGORIES)
+    return MSRVTT_CATEGORIES[int(category)] if is_numbered else category

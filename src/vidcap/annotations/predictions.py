@@ -26,6 +26,7 @@ class References(dict[str, list[str]]):
     def __init__(self) -> None:
         super().__init__()
         self.files: dict[str, str] = {}  # by id, where the file also names each clip's video, as COCO does
+        self.categories: dict[str, str] = {}
 
 
 def write_captions(path: Path, captions: dict[str, str] | dict[str, list[str]]) -> None:
@@ -39,7 +40,7 @@ def write_captions(path: Path, captions: dict[str, str] | dict[str, list[str]]) 
 
 def read_references(
     path: Path, language: str = "en", split: str | None = None, columns: Named | None = None
-) -> dict[str, list[str]]:
+) -> References:
     """Each clip's captions. Of a file that holds several splits, the test split unless another is named."""
     file = read_caption_file(path, Columns(columns or {}, language, "--columns"))
     references = References()
@@ -52,6 +53,8 @@ def read_references(
         splits[name] = record.split or splits.get(name)
         if record.video and not record.segment:
             references.files[name] = record.video
+        if record.category:
+            references.categories[name] = ids.category_name(name, record.category)
     require(references, f"{path}: every caption is empty")
     if None in map(ids.msrvtt_number, references):  # MSR-VTT's times are known to be those of clips that are cut
         file.warn()

@@ -37,6 +37,7 @@ class Record(NamedTuple):
     source: str | None = None  # the longer video that the clip was cut from
     video: str | None = None  # the name of its file, where that is not the id
     segment: Segment | None = None  # the part of that file that it is
+    category: str | None = None
 
 
 def read_records(path: Path, language: str = "en") -> list[Record]:
@@ -129,6 +130,7 @@ class CaptionFile:
         split = self._split(row[choice.split]) if choice.split else None
         source = next(filter(None, map(as_identifier, map(row.get, choice.sources))), None)
         file = as_identifier(row[choice.file]) if choice.file else None
+        category = as_identifier(row[choice.category]) if choice.category else None
 
         captions = []
         for column in choice.captions:
@@ -140,13 +142,14 @@ class CaptionFile:
             self._unread_spans |= {(without_suffix(name), span) for span in attempted_spans(row, choice)}
             segments = [None] * len(captions)
         for caption, segment in zip(captions, segments, strict=True):
-            self.records.append(Record(name, caption, split, source, file or None, segment))
+            self.records.append(Record(name, caption, split, source, file or None, segment, category or None))
 
     def _choose(self, names: tuple[str, ...]) -> Choice:
         choice = self.columns.choose(names)
         roles = [(choice.video, "video"), (choice.file, "file"), *((name, "caption") for name in choice.captions)]
         roles += [(choice.split, "split"), (choice.start, "start" if choice.end or choice.duration else "times")]
         roles += [(choice.end, "end"), (choice.duration, "duration"), *((name, "source") for name in choice.sources)]
+        roles += [(choice.category, "category")] if choice.category not in dict(roles) else []
         self.used |= {name: role for name, role in roles if name}
         for name in names:
             if name not in self.used and name not in self.ignored:

@@ -43,6 +43,7 @@ class Clips(_Tensors):
     features: dict[str, Tensor]  # by source: (C, V, N, D), or (C, V, 1, D) for one that describes a whole clip
     view_weight: float = 1.0  # K / k when k of K augmented views were drawn
     labelled: bool = False  # whether the model trains on these clips' captions
+    places: list[int] = field(default_factory=list)  # in their split; unlabelled pools may share an id
 
 
 @dataclass

@@ -15,3 +15,4 @@ class Clip:
     row: int | None = None  # its place in feature files that are indexed by row
     spans: list[tuple[float, float]] | None = None  # the part of the clip, from 0 to 1, that each caption is about
     segment: tuple[float, float] | None = None  # its start and end in `video`, in seconds; None is the whole file
+    category: str | None = None  # which `vidcap analyse` groups scores by

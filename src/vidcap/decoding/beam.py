@@ -4,25 +4,31 @@ import math
 from collections.abc import Sequence
 
 import torch
+from torch.nn import functional as F
 
-from vidcap.decoding.ensemble import Ensemble, Member, Tokens, trimmed
+from vidcap.decoding.ensemble import Ensemble, Member, Ranking, Tokens, trimmed
 from vidcap.decoding.sampling import greedy
 
 
-@torch.no_grad()
 def beam_search(members: Sequence[Member], size: int, length_penalty: float = 0.0) -> list[Tokens]:
-    """For each clip, the ended caption with the highest log-probability / length ** `length_penalty`.
-
-    A clip is done when no unfinished caption could beat the best ended one or, once `size` have ended, when none
-    is ahead of it.
-    """
+    """For each clip, the ended caption with the highest log-probability / length ** `length_penalty`."""
     if size == 1:
         return greedy(members)
+    return [ranking[0][0] for ranking in best_beams(members, size, length_penalty, count=1)]
+
+
+@torch.no_grad()
+def best_beams(members: Sequence[Member], size: int, length_penalty: float, count: int) -> list[Ranking]:
+    """For each clip, the `count` best ended captions, with their log-probability / length ** `length_penalty`.
+
+    A clip is done when no unfinished caption could beat the last of those or, once `size` have ended, when none
+    is ahead of it.
+    """
     ensemble = Ensemble(members)
     clips, device, tokenizer = ensemble.clips, ensemble.device, ensemble.tokenizer
     limit = tokenizer.max_words
-    best = torch.full((clips, limit), tokenizer.end, device=device)
-    best_score = torch.full((clips,), -math.inf, device=device)
+    best = torch.full((clips, count, limit), tokenizer.end, device=device)
+    best_scores = torch.full((clips, count), -math.inf, device=device)
 
     # Of the clips that are not done: their places, their beams, and how many of those have ended.
     live = torch.arange(clips, device=device)
@@ -39,19 +45,23 @@ def beam_search(members: Sequence[Member], size: int, length_penalty: float = 0.
         history = torch.cat([history.take_along_dim(parents[..., None], 1), tokens[..., None]], -1)
 
         ends = ((tokens == tokenizer.end) | (length == limit)) & scores.isfinite()
-        top, which = (scores / length**length_penalty).masked_fill(~ends, -math.inf).max(1)
-        winners = history.take_along_dim(which[:, None, None], 1)[:, 0, 1:]
-        improved = top > best_score[live]
-        best[live, :length] = torch.where(improved[:, None], winners, best[live, :length])
-        best_score[live] = torch.maximum(top, best_score[live]).to(best_score.dtype)
+        offered = (scores / length**length_penalty).masked_fill(~ends, -math.inf).to(best_scores.dtype)
+        top, which = torch.cat([best_scores[live], offered], 1).sort(descending=True, stable=True)
+        captions = torch.cat([best[live], F.pad(history[..., 1:], (0, limit - length), value=tokenizer.end)], 1)
+        best[live], best_scores[live] = captions.take_along_dim(which[:, :count, None], 1), top[:, :count]
         scores = scores.masked_fill(ends, -math.inf)
         ended = ended + ends.sum(1)
 
         # Stopping at `size` endings alone would let a few poor captions cut off the best one.
         horizon = torch.where(ended < size, limit, length)
-        going = (scores.amax(1) / horizon**length_penalty > best_score[live]).nonzero()[:, 0]
+        going = (scores.amax(1) / horizon**length_penalty > best_scores[live, -1]).nonzero()[:, 0]
         if len(going) == 0:
             break
         ensemble.select(going if len(going) < len(live) else None, parents[going])
         live, scores, history, ended = live[going], scores[going], history[going], ended[going]
-    return trimmed(best, tokenizer.end)
+
+    rankings = []
+    for captions, values in zip(best.cpu(), best_scores.tolist(), strict=True):
+        ranking = list(zip(trimmed(captions, tokenizer.end), values, strict=True))
+        rankings.append(ranking[:1] + [(tokens, value) for tokens, value in ranking[1:] if value > -math.inf])
+    return rankings

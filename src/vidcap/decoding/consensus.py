@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from vidcap.decoding import sampling
-from vidcap.decoding.ensemble import Member, Tokens
+from vidcap.decoding.ensemble import Member, Ranking, Tokens
 from vidcap.metrics.cider import CiderD, Frequencies
 
 CANDIDATE_TEMPERATURE = 0.5
@@ -23,13 +23,13 @@ def samples_as_references(
     return CiderD([samples[start : start + count] for start in range(0, len(samples), count)], frequencies)
 
 
-def most_agreeable(
+def by_agreement(
     members: Sequence[Member], found: Sequence[Tokens], count: int, frequencies: Frequencies | None
-) -> list[Tokens]:
-    """For each clip, the best of the caption that was `found` and `count` likely samples."""
+) -> list[Ranking]:
+    """For each clip, the caption that was `found` and `count` likely samples, by their CIDEr-D against others."""
     tokenizer = members[0].captioner.tokenizer
     at_once = max(1, SAMPLES_AT_ONCE // count)
-    chosen = []
+    rankings = []
     for start in range(0, len(found), at_once):
         clips = range(start, min(start + at_once, len(found)))
         cider = samples_as_references(members, count, frequencies, seed=0, clips=clips)
@@ -38,5 +38,6 @@ def most_agreeable(
             offered = [found[clip], *likely[place * count : (place + 1) * count]]
             candidates = list(dict.fromkeys(map(tuple, offered)))
             scores = cider([tokenizer.generated_words(each) for each in candidates], [place] * len(candidates))
-            chosen.append(list(candidates[scores.argmax()]))
-    return chosen
+            order = (-scores).argsort(kind="stable")
+            rankings.append([(list(candidates[index]), 100 * float(scores[index])) for index in order])
+    return rankings

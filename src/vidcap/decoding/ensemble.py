@@ -12,6 +12,7 @@ from vidcap.models.captioner import Captioner
 from vidcap.models.decoder import State
 
 Tokens = list[int]  # a caption, which closes with the end token unless it reached the length limit
+Ranking = list[tuple[Tokens, float]]  # a clip's captions with their scores, best first
 
 
 @dataclass

@@ -7,9 +7,9 @@ from typing import Any, Self
 import torch
 
 from vidcap.core.errors import require, require_at_least
-from vidcap.decoding.beam import beam_search
-from vidcap.decoding.consensus import most_agreeable
-from vidcap.decoding.ensemble import Member
+from vidcap.decoding.beam import beam_search, best_beams
+from vidcap.decoding.consensus import by_agreement
+from vidcap.decoding.ensemble import Member, Ranking
 from vidcap.metrics.cider import Frequencies
 from vidcap.text.tokenizer import Tokenizer
 
@@ -33,11 +33,20 @@ class Search:
         )
 
     def __call__(self, members: Sequence[Member]) -> list[str]:
-        self.check()
-        found = beam_search(members, self.beam_size, self.length_penalty)
         if self.consensus:
-            found = most_agreeable(members, found, self.consensus, self.frequencies)
+            return [ranking[0][0] for ranking in self.n_best(members, 1)]
+        found = beam_search(members, self.beam_size, self.length_penalty)
         return [members[0].captioner.tokenizer.decode(tokens) for tokens in found]
+
+    def n_best(self, members: Sequence[Member], count: int) -> list[list[tuple[str, float]]]:
+        """Up to `count` distinct captions of each clip, best first, each with the score that the search gives it."""
+        self.check()
+        if self.consensus:
+            found = beam_search(members, self.beam_size, self.length_penalty)
+            rankings = by_agreement(members, found, self.consensus, self.frequencies)
+        else:
+            rankings = best_beams(members, max(self.beam_size, count), self.length_penalty, count)
+        return [_distinct_sentences(ranking, members[0].captioner.tokenizer, count) for ranking in rankings]
 
     def check(self) -> None:
         require(
@@ -65,6 +74,16 @@ class Search:
             grams = [tuple(line.split(" ")) for line in text.split("\n") if line]
             search.frequencies = Frequencies(dict(zip(grams, numbers.tolist(), strict=True)), clips)
         return search
+
+
+def _distinct_sentences(ranking: Ranking, tokenizer: Tokenizer, count: int) -> list[tuple[str, float]]:
+    """Word pieces can spell one sentence in several ways."""
+    sentences: dict[str, float] = {}
+    for tokens, score in ranking:
+        sentences.setdefault(tokenizer.decode(tokens), score)
+        if len(sentences) == count:
+            break
+    return list(sentences.items())
 
 
 def reference_words(references: Mapping[str, Sequence[str]], tokenizer: Tokenizer) -> list[list[list[str]]]:

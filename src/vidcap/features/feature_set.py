@@ -22,7 +22,7 @@ from vidcap.features.backbones import Backbone, Source
 from vidcap.features.corrections import sound_store
 from vidcap.features.extraction import Job, extract
 from vidcap.features.importers import FeatureFile, ImportOptions
-from vidcap.features.sources import build_source, import_files, is_stored, make_recipes
+from vidcap.features.sources import build_source, computes_absent, import_files, is_stored, make_recipes
 from vidcap.features.store import Keys, Store, keys_of, readable_size, require_room
 from vidcap.features.unstored import Unstored, unreadable
 from vidcap.features.video_names import VideoNames
@@ -63,16 +63,25 @@ class FeatureSet:
 
         for name, recipe in self.recipes.items():
             if self._files[name]:
-                self._open_imported(name)
+                self._open_imported(name, computes_absent(specs[name]))
             elif "parent" in recipe:
                 self._open_derived(name)
             else:
                 self._open_computed(name, is_stored(specs[name]))
 
-    def _open_imported(self, name: str) -> None:
+    def _open_imported(self, name: str, computes_views: bool) -> None:
+        files = len(self._files[name])
+        require(
+            self._most < files or computes_views,
+            f"features '{name}' are imported with {files - 1} `view_files`, but {self._most} views are needed; "
+            "lower data.views, or use a method or augmentation that needs none",
+        )
         origin = {"imported_from": [self._files[name][0].name]}
         self.stores[name] = Store.in_cache(self.recipes[name] | origin | self._options[name].changing_values)
         self.keys[name] = self.former_keys[name] = self._import_keys(name)
+        if self._most >= files:
+            self.keys[name][:, files:] = keys_of(self._videos.current, self._most)[:, files:]
+            self.problems |= {index: cause for index, cause in self._videos.problems.items() if self.views[index]}
 
     def _open_derived(self, name: str) -> None:
         parent = self.recipes[name]["of"]
@@ -94,15 +103,8 @@ class FeatureSet:
         return VideoNames(self.clips)
 
     def _import_keys(self, name: str) -> Keys:
-        files = self._files[name]
-        require(
-            self._most < len(files),
-            f"features '{name}' are imported with {len(files) - 1} `view_files`, but {self._most} views are needed; "
-            "lower data.views, or use a method or augmentation that needs none",
-        )
-
         keys = np.zeros((len(self.clips), self._most + 1), np.int64)
-        for view, path in enumerate(files[: self._most + 1]):
+        for view, path in enumerate(self._files[name][: self._most + 1]):
             file = FeatureFile(path, self._rows, self._options[name])
             indices = np.flatnonzero(self.views >= view).tolist()
             clips = [self.clips[index] for index in indices]
@@ -125,6 +127,7 @@ class FeatureSet:
         derived = [name for name in self.recipes if name not in imported and "parent" in self.recipes[name]]
         unstored = [name for name, store in self.stores.items() if isinstance(store, Unstored)]
         computed = [name for name in self.recipes if name not in imported + derived + unstored]
+        computed += [name for name in imported if len(self._files[name]) <= self._most]  # their further views
 
         causes = {}
         if any(self._lacking(name).any() for name in imported + computed + derived):
@@ -167,7 +170,7 @@ class FeatureSet:
                 store.refresh()
 
     def _import(self, name: str) -> None:
-        lacking = self._lacking(name)
+        lacking = self._lacking(name)[:, : len(self._files[name])]
         size = None
         for view in np.flatnonzero(lacking.any(0)).tolist():
             file = FeatureFile(self._files[name][view], self._rows, self._options[name])
@@ -204,6 +207,8 @@ class FeatureSet:
             copies.setdefault(content, []).append(index)
 
         lacking = {name: self._lacking(name) for name in names}
+        for name in names:
+            lacking[name][:, : len(self._files[name])] = False  # those are imported
         jobs = []
         for content, indices in list(copies.items())[worker.rank :: worker.count]:
             views = {}

@@ -19,7 +19,7 @@ def loading(model: str) -> Iterator[None]:
     """Keep the libraries' chatter out of the log, and the training run's random numbers unused."""
     from transformers.utils import logging
 
-    verbosity = logging.get_verbosity()
+    verbosity, had_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
     logging.set_verbosity_error()
     logging.disable_progress_bar()
     try:
@@ -32,6 +32,8 @@ def loading(model: str) -> Iterator[None]:
         raise VidcapError(f"cannot load the model '{model}' (give a hub name or a folder): {cause}") from error
     finally:
         logging.set_verbosity(verbosity)
+        if had_bars:
+            logging.enable_progress_bar()
 
 
 def load_pretrained(auto_class: Any, model: str, output: Callable[[Any], Tensor] | None = None, **options: Any) -> Any:

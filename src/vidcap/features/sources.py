@@ -68,10 +68,15 @@ def is_stored(spec: Spec) -> bool:
 
 def as_available(spec: Spec, root: Path) -> Spec:
     """A source marked `compute_if_absent` is imported only where its file exists."""
-    if isinstance(spec, str) or not spec.get("compute_if_absent"):
+    if not computes_absent(spec):
         return spec
     files = import_files(spec)
     return spec if files and (root / files[0]).exists() else without_files(spec)
+
+
+def computes_absent(spec: Spec) -> bool:
+    """Whether its files hold what vidcap would compute, so that views without a file can be computed beside them."""
+    return not isinstance(spec, str) and bool(spec.get("compute_if_absent"))
 
 
 def reads_videos(spec: Spec) -> bool:

@@ -2,6 +2,7 @@
 
 from vidcap.methods.apml import APML
 from vidcap.methods.base import CaptionModule
+from vidcap.methods.distillation import Distillation
 from vidcap.methods.mean_teacher import MeanTeacher
 from vidcap.methods.pi_model import PiModel
 from vidcap.methods.pseudo_label import PseudoLabel
@@ -19,6 +20,7 @@ __all__ = [
     "SCST",
     "UDA",
     "CaptionModule",
+    "Distillation",
     "LabelledOnly",
     "MeanTeacher",
     "PiModel",

@@ -18,7 +18,7 @@ def check_inputs(folder: RunFolder, experiment: Experiment) -> list[str]:
         return []
     data.learner = model
     data.setup("fit")
-    inputs = input_hashes(data, (model.init_from, *model.ensemble_with))
+    inputs = input_hashes(data, model.other_models)
 
     misread = _as_first_released(folder, data)
     folder.check_inputs(inputs | misread)

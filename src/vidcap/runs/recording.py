@@ -31,7 +31,7 @@ class Recording(pl.Callback):
 
     def check_inputs(self, processes: int | None) -> None:
         """`processes` is None unless they are about to train."""
-        inputs = input_hashes(self.data, (self.model.init_from, *self.model.ensemble_with))
+        inputs = input_hashes(self.data, self.model.other_models)
         if processes:
             inputs["number of processes"] = str(processes)
         self.folder.check_inputs(inputs)

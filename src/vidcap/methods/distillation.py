@@ -1,0 +1,90 @@
+"""Training on a teacher's consensus captions, as "MBR and QE Finetuning" does for translation. In neither paper."""
+
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from vidcap.core.batch import Batch, Clips, DataInfo, Needs
+from vidcap.core.errors import require, require_at_least
+from vidcap.losses.cross_entropy import cross_entropy
+from vidcap.methods.base import CaptionModule, Terms
+from vidcap.models.decoder import Memory
+from vidcap.trained.teacher import Teacher
+
+
+class Distillation(CaptionModule):
+    """Cross-entropy against the captions that a teacher's consensus search prefers, on clips with or without labels.
+
+    Args:
+        teachers: Trained models, which caption as one ensemble. By default, that of `init_from`. They may have
+            another vocabulary than the student, and read any of the data's features.
+        teacher_consensus: The samples that the teacher's search draws for each clip. 0 is its beam search.
+        teacher_captions: Each step draws one of this many best captions of a clip.
+        reference_weight: Of the cross-entropy against the labelled clips' own captions.
+        use_unlabelled: Also learn from the unlabelled clips.
+    """
+
+    def __init__(
+        self,
+        teachers: list[str] | None = None,
+        teacher_consensus: int = 64,
+        teacher_captions: int = 2,
+        reference_weight: float = 0.0,
+        use_unlabelled: bool = True,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        require_at_least(0, teacher_consensus=teacher_consensus, reference_weight=reference_weight)
+        require_at_least(1, teacher_captions=teacher_captions)
+        require(self.masking is None, "Distillation cannot be combined with model.masking; set it to null")
+        self.teachers = teachers or ([self.init_from] if self.init_from else [])
+        self.teacher_consensus, self.teacher_captions = teacher_consensus, teacher_captions
+        self.reference_weight, self.use_unlabelled = reference_weight, use_unlabelled
+        self.targets: dict[str, list[list[str]]] = {}  # by split, then by a clip's place in it
+
+    @property
+    def needs(self) -> Needs:
+        return replace(super().needs, unlabelled=self.use_unlabelled)
+
+    @property
+    def other_models(self) -> list[str]:
+        return [*super().other_models, *self.teachers]
+
+    def check_plan(self, outline: DataInfo, max_epochs: int | None) -> None:
+        super().check_plan(outline, max_epochs)
+        require(
+            self.teachers, "Distillation needs a trained model to learn from; set model.init_from or model.teachers"
+        )
+        Teacher(self.teachers, self.teacher_consensus, self.trust).check_data(outline)
+
+    def on_fit_start(self) -> None:
+        super().on_fit_start()
+        teacher = Teacher(self.teachers, self.teacher_consensus, self.trust)
+        self.trained_on |= teacher.trained_on
+        for split in ("train", "unlabelled") if self.use_unlabelled else ("train",):
+            self.targets[split] = teacher.captions(self.data, split, self.teacher_captions, self.device)
+
+    def objective(self, batch: Batch) -> Terms:
+        assert batch.captions is not None
+        memory, _ = self.encode(batch.clips, batch.captions)
+        total, clips = self._imitation(memory, batch.clips, "train"), len(batch.clips.ids)
+        if batch.unlabelled is not None:
+            unlabelled = Memory(self.captioner.encode(batch.unlabelled))
+            total = total + self._imitation(unlabelled, batch.unlabelled, "unlabelled")
+            clips += len(batch.unlabelled.ids)
+
+        terms = {"loss": total / clips, "imitation": total / clips}
+        if self.reference_weight:
+            terms["cross_entropy"] = self.cross_entropy(memory, batch.captions)
+            terms["loss"] = terms["loss"] + self.reference_weight * terms["cross_entropy"]
+        return terms
+
+    def _imitation(self, memory: Memory, clips: Clips, split: str) -> Tensor:
+        """Summed over the clips, each with one of the teacher's captions."""
+        offers = [self.targets[split][place] for place in clips.places]
+        draws = torch.rand(len(offers)).tolist()
+        texts = [offer[int(draw * len(offer))] for offer, draw in zip(offers, draws, strict=True)]
+        captions = self.captioner.pack([self.vocabulary.encode(text) for text in texts], range(len(texts)))
+        return cross_entropy(self.captioner.lazy_logits(memory, captions), captions.targets, self.label_smoothing)

@@ -1,0 +1,57 @@
+"""Trained models that caption a split for a student. Their captions are cached, as the search is most of the work."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import replace
+
+import torch
+
+from vidcap.core.batch import Clips, DataInfo, DataSummary
+from vidcap.core.errors import require
+from vidcap.core.files import digest, digest_files, read_own_json, write_json
+from vidcap.core.paths import cache_dir
+from vidcap.core.progress import progress
+from vidcap.features.sources import check_same_features
+from vidcap.trained.locations import weights_file
+from vidcap.trained.model import TrainedModel
+from vidcap.trained.training_clips import TrainingClips
+
+KEPT = 8  # captions a clip, at least, so that students who want fewer share the cache
+
+
+class Teacher:
+    def __init__(self, sources: Sequence[str], consensus: int, trust: bool = False) -> None:
+        self.models = [TrainedModel.load(source, trust) for source in sources]
+        self.search = replace(self.models[0].search, consensus=consensus)
+        self.search.check()
+        files = [weights_file(source) for source in sources]
+        self._name = [[digest_files(files)[file] for file in files], consensus]
+        self.trained_on = TrainingClips()
+        for model in self.models:
+            model.check_ensemble(self.models[0].captioner)
+            self.trained_on |= model.trained_on
+
+    def check_data(self, data: DataInfo) -> None:
+        """The data may have more features than a teacher reads."""
+        for model in self.models:
+            offered = {name: recipe for name, recipe in data.recipes.items() if name in model.data.recipes}
+            check_same_features(model.data.recipes, offered, model.name, "the data")
+            require(model.data.language == data.language, f"{model.name} is for the language {model.data.language}")
+
+    def captions(self, data: DataSummary, split: str, count: int, device: torch.device) -> list[list[str]]:
+        """The best `count` for each clip, in the split's order."""
+        for model in self.models:
+            model.captioner.to(device)
+        found = []
+        for batch in progress(data.plain_batches(split), f"Captioning the {split} clips with the teacher", "batch"):
+            found += self._of_batch(batch.clips, max(count, KEPT), device)
+        return [captions[:count] for captions in found]
+
+    @torch.no_grad()
+    def _of_batch(self, clips: Clips, count: int, device: torch.device) -> list[list[str]]:
+        content = {name: hashlib.blake2b(each.numpy().tobytes()).hexdigest() for name, each in clips.features.items()}
+        path = cache_dir() / "teachers" / f"{digest([self._name, count, content])}.json"
+        if not path.exists():
+            members = [member for model in self.models for member in model.members(clips.to(device))]
+            write_json(path, [[text for text, _ in ranking] for ranking in self.search.n_best(members, count)])
+        return read_own_json(path)

@@ -1,0 +1,32 @@
+"""A GPU idles whenever the host waits for it, so steps must not wait, and searches only once a token."""
+
+import pytest
+
+from tests.helpers import built, random_batch, random_clips
+from tests.operators import Operators
+from vidcap.decoding import sampling
+from vidcap.decoding.beam import beam_search
+from vidcap.decoding.ensemble import members_of
+from vidcap.methods import APML, Supervised
+
+DECODERS = ["gru", "lstm", {"type": "transformer", "layers": 1, "heads": 2}]
+
+
+@pytest.mark.parametrize("options", [{}, {"grounding": "x", "masking": {"type": "hard", "frames": 2}}])
+@pytest.mark.parametrize(("method", "views"), [(Supervised, 1), (APML, 3)])
+def test_a_step_never_waits(method, views, options):
+    module, (batch, *_) = built(method, decoders=DECODERS, **options), random_batch(views)
+    with Operators() as counted:
+        module.objective(batch)["loss"].backward()
+    assert counted.waits == 0 < counted.launches
+
+
+@pytest.mark.parametrize(
+    "search", [sampling.greedy, lambda members: sampling.sample(members, 20), lambda members: beam_search(members, 3)]
+)
+def test_a_search_waits_once_a_token_whatever_the_number_of_clips(search):
+    captioner = built(Supervised, decoders=DECODERS).captioner.eval()
+    members = members_of(captioner, range(3), random_clips(40, 1))
+    with Operators() as counted:
+        search(members)
+    assert 0 < counted.waits <= captioner.tokenizer.max_words
