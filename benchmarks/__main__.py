@@ -5,23 +5,26 @@ from pathlib import Path
 
 import torch
 
-from benchmarks import annotations, decoding, extraction, pretrained, release, scale, training
+from benchmarks import (
+    annotations,
+    decoding,
+    extraction,
+    grounding,
+    launches,
+    pretrained,
+    recipe,
+    release,
+    scale,
+    training,
+)
 from benchmarks.timing import DEVICE, matmul_rate
 
 BENCHMARKS = {
     function.__name__: function
     for function in (
         *(training.apml, training.sc_ssl, training.transformer),
-        *(
-            decoding.beam,
-            decoding.cider,
-            extraction.extraction,
-            pretrained,
-            release,
-            scale.scale,
-            annotations.annotations,
-        ),
-        *(pretrained.lora, release.release),
+        *(decoding.beam, decoding.cider, extraction.extraction, grounding.grounding, launches.launches),
+        *(scale.scale, annotations.annotations, pretrained.lora, release.release, recipe.recipe),
     )
 }
 

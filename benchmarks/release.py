@@ -4,17 +4,19 @@ import os
 import subprocess
 import sys
 import tempfile
-from contextlib import ExitStack
 from pathlib import Path
 
 from benchmarks.timing import interleaved
 from tests.helpers import REPOSITORY
 
 RELEASE = "99e08cc"
-WORK = ("APML, K = 10", "APML, one view", "SC-SSL, one view", "Transformer step", "Beam 5, 128 clips")
+WORK = (
+    *("APML, K = 10", "APML, one view", "SC-SSL, one view", "Transformer step"),
+    *("Beam 5, six layers", "Beam 5, one layer", "Perplexity", "Perplexity, 5 captions a clip"),
+)
 
 
-def _check_out(folder):
+def check_out(folder):
     """Laid out as it is when installed. False where there is no history to take it from."""
     archive = subprocess.run(["git", "archive", RELEASE], cwd=REPOSITORY, capture_output=True)
     if archive.returncode:
@@ -26,9 +28,9 @@ def _check_out(folder):
     return True
 
 
-def _start(tree):
+def _start(tree, variables):
     command = [sys.executable, "-P", Path(__file__).with_name("release_worker.py")]
-    environment = os.environ | {"PYTHONPATH": str(tree)}
+    environment = os.environ | variables | {"PYTHONPATH": str(tree)}
     return subprocess.Popen(
         command, cwd=tree, env=environment, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
     )
@@ -42,17 +44,21 @@ def _asking(worker, work):
     return ask
 
 
-def release(repeats):
+def side_by_side(released, work, repeats, variables=None):
+    """A row for each `work` that `release_worker.py` knows. `released` is the release's tree."""
     rows = []
-    with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
-        if not _check_out(Path(folder)):
+    with _start(released, variables or {}) as theirs, _start(REPOSITORY, variables or {}) as ours:
+        for name in work:
+            contenders = {"baseline_s": _asking(theirs, name), "ours_s": _asking(ours, name)}
+            for ask in contenders.values():
+                ask(-1)  # which only builds the model
+            rows.append({"work": f"{name}, against {RELEASE}", **interleaved(contenders, repeats)})
+    return rows
+
+
+def release(repeats):
+    with tempfile.TemporaryDirectory() as tree:
+        if not check_out(Path(tree)):
             print(f"Skipping the comparison with {RELEASE}: it needs the git history")
             return []
-        workers = {"baseline_s": _start(Path(folder)), "ours_s": _start(REPOSITORY)}
-        for worker in workers.values():
-            stack.enter_context(worker)
-        for work in WORK:
-            contenders = {name: _asking(worker, work) for name, worker in workers.items()}
-            interleaved(contenders, 1)  # which builds the models
-            rows.append({"work": f"{work}, against {RELEASE}", **interleaved(contenders, repeats + 2)})
-    return rows
+        return side_by_side(Path(tree), WORK, repeats + 1)
