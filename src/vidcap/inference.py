@@ -1,8 +1,10 @@
 """From a model and a video to a sentence."""
 
 import functools
+import itertools
+import math
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, overload
@@ -14,22 +16,28 @@ from torch import Tensor
 from vidcap.core.batch import Clips
 from vidcap.core.devices import default_device
 from vidcap.core.errors import VidcapError, require, require_at_least
+from vidcap.core.progress import progress
+from vidcap.decoding.ensemble import Member
 from vidcap.features.live import LiveFeatures, Pixels
 from vidcap.models.chat_model import ChatModel
 from vidcap.models.lora import PROMPT
 from vidcap.runs.config import make_importable
 from vidcap.runs.folder import RunFolder
+from vidcap.text.subtitles import Cue, merged
 from vidcap.trained import TrainedModel
 from vidcap.trained.export_files import is_exported
 from vidcap.trained.locations import config_folder, locate
 from vidcap.video.ahead import map_ahead
+from vidcap.video.duration import seconds, windows
 from vidcap.video.reader import Frames, Segment, UnreadableVideo, read_frames
 
 CLIPS_AT_ONCE = 16
 ZERO_SHOT_FRAMES = 4
+SHORTEST_WINDOW = 0.1  # seconds
 
 Source = str | os.PathLike[str]
 Video = Source | Frames | tuple[Path, Segment]  # a file or frame folder, its frames, or a segment of a file
+Describe = Callable[[Sequence[Any]], Sequence[Any]]  # from prepared clips to a result for each
 
 
 def load_model(source: Source, trust: bool = False) -> TrainedModel:
@@ -92,23 +100,43 @@ class VideoCaptioner:
 
     def __call__(self, video: Any) -> str | list[str]:
         """The caption of a file, or of an array of (frames, height, width, RGB) bytes. A list gives a list."""
-        several = isinstance(video, list | tuple)
-        captions = []
-        for result in self.each(video if several else [video]):
-            if isinstance(result, UnreadableVideo):
-                raise result
-            captions.append(result)
-        return captions if several else captions[0]
+        return self._apply(self._model.caption, video)
+
+    def n_best(self, video: Any, count: int = 5) -> Any:
+        """Up to `count` pairs of a caption and its score, best first. A list of videos gives a list of those.
+
+        Beam search scores by log-probability over length, and consensus by CIDEr against the model's own samples.
+        """
+        require_at_least(1, count=count)
+        return self._apply(functools.partial(self._model.n_best, count=count), video)
+
+    def over_time(self, video: Source, every: float) -> Iterator[Cue]:
+        """A caption for each `every` seconds of a long file, as (start, end, caption). Equal neighbours are merged."""
+        require(SHORTEST_WINDOW <= every < math.inf, f"every is {every}, but must be at least {SHORTEST_WINDOW} s")
+        path = Path(video)
+        spans = windows(seconds(path), every)
+        captions = _or_raise(self.each((path, span) for span in spans))
+        timed = zip(progress(spans, "Captioning", "window"), captions, strict=True)
+        return merged(Cue(start, end, caption) for (start, end), caption in timed)
 
     def each(self, videos: Iterable[Video]) -> Iterator[str | UnreadableVideo]:
         """Captions in order, with an error in place of an unreadable video's. Decoding runs ahead of the model."""
-        waiting: list[Any] = []
-        for prepared in map_ahead(self._prepare, videos):
-            waiting.append(prepared)
-            if len(waiting) == self._model.clips_at_once:
-                yield from self._finish(waiting)
-                waiting = []
-        yield from self._finish(waiting)
+        return self._in_batches(self._model.caption, videos)
+
+    def _apply(self, describe: Describe, video: Any) -> Any:
+        several = isinstance(video, Iterable) and not isinstance(video, str | np.ndarray | Tensor)
+        videos = list(video) if several else [video]
+        if several and videos and np.ndim(videos[0]) == 3:  # one video, as a list of its frames
+            several, videos = False, [np.stack(videos)]
+        results = list(_or_raise(self._in_batches(describe, videos)))
+        return results if several else results[0]
+
+    def _in_batches(self, describe: Describe, videos: Iterable[Video]) -> Iterator[Any]:
+        ahead = map_ahead(self._prepare, videos)
+        while prepared := list(itertools.islice(ahead, self._model.clips_at_once)):
+            readable = [each for each in prepared if not isinstance(each, UnreadableVideo)]
+            results = iter(describe(readable) if readable else [])
+            yield from (each if isinstance(each, UnreadableVideo) else next(results) for each in prepared)
 
     def _prepare(self, video: Video) -> Any:
         try:
@@ -116,10 +144,12 @@ class VideoCaptioner:
         except UnreadableVideo as error:
             return error
 
-    def _finish(self, prepared: Sequence[Any]) -> list[str | UnreadableVideo]:
-        readable = [each for each in prepared if not isinstance(each, UnreadableVideo)]
-        captions = iter(self._model.caption(readable) if readable else [])
-        return [each if isinstance(each, UnreadableVideo) else next(captions) for each in prepared]
+
+def _or_raise(results: Iterable[Any]) -> Iterator[Any]:
+    for result in results:
+        if isinstance(result, UnreadableVideo):
+            raise result
+        yield result
 
 
 class _Trained:
@@ -141,13 +171,20 @@ class _Trained:
 
     @torch.no_grad()
     def caption(self, clips: Sequence[Pixels]) -> list[str]:
+        return self.search(self._members(clips))
+
+    @torch.no_grad()
+    def n_best(self, clips: Sequence[Pixels], count: int) -> list[list[tuple[str, float]]]:
+        return self.search.n_best(self._members(clips), count)
+
+    def _members(self, clips: Sequence[Pixels]) -> list[Member]:
         known: list[dict[str, Tensor]] = [{} for _ in clips]
         members = []
         for model in self.models:
             each = [self.features.compute(model.data.recipes, *clip) for clip in zip(clips, known, strict=True)]
             features = {name: torch.stack([clip[name] for clip in each])[:, None] for name in model.data.recipes}
             members += model.members(Clips([""] * len(clips), features))
-        return self.search(members)
+        return members
 
 
 class _ZeroShot:
@@ -164,6 +201,9 @@ class _ZeroShot:
 
     def caption(self, clips: Sequence[Frames]) -> list[str]:
         return [self.model.ask(frames, self.prompt, self.beams) for frames in clips]
+
+    def n_best(self, clips: Sequence[Frames], count: int) -> list[list[tuple[str, float]]]:
+        raise VidcapError("n-best captions need vidcap's own models; run a `zero_shot_` experiment, and name its run")
 
 
 def _device(name: str | None) -> torch.device:

@@ -9,10 +9,10 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
+from vidcap.analysis.statistics import Difference
+from vidcap.analysis.trials import Trial
 from vidcap.studies import tables
 from vidcap.studies.comparison import Comparison, Row
-from vidcap.studies.statistics import Difference
-from vidcap.studies.trials import Trial
 
 AWKWARD_NAMES = ["[1]x", "*a*", "_b_", "a--b", r"\hline", "50%&$#{}", "<i>|~^", "`x'\"", "007", "1e3", "two\nlines"]
 

@@ -3,7 +3,7 @@
 import argparse
 
 import vidcap
-from vidcap.cli import captions, check, models, scoring, studies, training
+from vidcap.cli import analysis, captions, check, models, scoring, studies, training
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -15,5 +15,6 @@ def build_parser() -> argparse.ArgumentParser:
     captions.register(commands)
     models.register(commands)
     scoring.register(commands)
+    analysis.register(commands)
     studies.register(commands)
     return parser

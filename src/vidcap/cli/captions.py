@@ -2,12 +2,27 @@
 
 import argparse
 import json
+import logging
 import sys
+from collections.abc import Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from vidcap.cli.options import Commands, add_command
 from vidcap.core.errors import require
+from vidcap.text.subtitles import Cue, as_srt, as_vtt, clock
+from vidcap.video.container import UnreadableVideo
+from vidcap.video.duration import declared_seconds
 from vidcap.video.files import find_videos
+
+if TYPE_CHECKING:
+    from vidcap.inference import VideoCaptioner
+
+LONG_SECONDS = 60  # the public data sets' clips are shorter
+
+Results = Iterator[dict[str, Any] | UnreadableVideo]
+
+log = logging.getLogger(__name__)
 
 
 def register(commands: Commands) -> None:
@@ -30,26 +45,61 @@ def register(commands: Commands) -> None:
     command.add_argument("--device", help="such as cpu or cuda:1")
     command.add_argument("--trust", action="store_true", help="let an exported model name classes from outside vidcap")
     command.add_argument("--json", action="store_true", help="print one JSON object a line")
+    command.add_argument("--every", type=float, metavar="SECONDS", help="describe a long video over time")
+    command.add_argument("--format", choices=("srt", "vtt", "json"), help="of one video's captions over time")
 
 
 def caption(options: argparse.Namespace) -> int:
     videos = _videos(options.videos)
+    if options.format:
+        require(options.every is not None, "--format is for captions over time; add --every 10, or use --json")
+        require(len(videos) == 1 and not options.json, "--format writes one video's captions, and excludes --json")
     from vidcap.core.devices import announce
     from vidcap.inference import VideoCaptioner
 
     settings = {name: getattr(options, name) for name in ("beam_size", "consensus", "trust", "prompt", "frames")}
     captioner = VideoCaptioner([options.run, *options.others], options.device, **settings)
     announce("Captioning", captioner.device)
+    if options.format:
+        _print_subtitles(captioner.over_time(videos[0], options.every), options.format)
+        return 0
+
     status = 0
-    for video, result in zip(videos, captioner.each(videos), strict=True):
-        if not isinstance(result, str):
+    for result in _whole(captioner, videos) if options.every is None else _timed(captioner, videos, options.every):
+        if isinstance(result, UnreadableVideo):
             print(f"vidcap: error: {result}", file=sys.stderr)
             status = 1
         elif options.json:
-            print(json.dumps({"video": str(video), "caption": result}, ensure_ascii=False), flush=True)
+            print(json.dumps(result, ensure_ascii=False), flush=True)
         else:
-            print(f"{video}\t{result}", flush=True)
+            print(*(each if isinstance(each, str) else clock(each) for each in result.values()), sep="\t", flush=True)
     return status
+
+
+def _whole(captioner: "VideoCaptioner", videos: list[Path]) -> Results:
+    hinted = False
+    for video, result in zip(videos, captioner.each(videos), strict=True):
+        yield {"video": str(video), "caption": result} if isinstance(result, str) else result
+        if not hinted and video.is_file() and declared_seconds(video) > LONG_SECONDS:
+            log.info("%s is long for one sentence; --every 10 describes it over time", video)
+            hinted = True
+
+
+def _timed(captioner: "VideoCaptioner", videos: list[Path], every: float) -> Results:
+    for video in videos:
+        try:
+            for cue in captioner.over_time(video, every):
+                yield {"video": str(video), **cue._asdict()}
+        except UnreadableVideo as error:
+            yield error
+
+
+def _print_subtitles(cues: Iterator[Cue], form: str) -> None:
+    if form == "json":
+        print(json.dumps([cue._asdict() for cue in cues], ensure_ascii=False, indent=1))
+        return
+    for block in as_srt(cues) if form == "srt" else as_vtt(cues):
+        print(block, flush=True)
 
 
 def _videos(names: list[str]) -> list[Path]:

@@ -2,10 +2,14 @@
 
 import argparse
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from vidcap.annotations.columns import parse_named
 from vidcap.text.languages import language_code
+
+if TYPE_CHECKING:
+    from vidcap.analysis.trials import PredictionFiles
 
 Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
 
@@ -46,3 +50,28 @@ def add_scoring(command: argparse.ArgumentParser, required: bool) -> None:
         "--prediction-columns", type=parse_named, action=_Merge, metavar="ROLE=NAME,...", help="of the predictions"
     )
     command.add_argument("--split", choices=("train", "val", "test"), help="of a file that has several (test)")
+    command.add_argument(
+        "--measure",
+        dest="measures",
+        action="append",
+        default=[],
+        metavar="NAME[=MODEL]",
+        help="add BERTScore or CLIPScore",
+    )
+    command.add_argument("--videos", metavar="FOLDER", help="where the clips are, if no run says")
+
+
+def prediction_files(options: argparse.Namespace) -> "PredictionFiles | None":
+    """From the arguments of `add_scoring`, and `--partial`."""
+    from vidcap.analysis.trials import PredictionFiles
+
+    if not options.references:
+        return None
+    return PredictionFiles(
+        references_path=Path(options.references),
+        language=language_code(options.language),
+        split=options.split,
+        partial=options.partial,
+        columns=options.columns,
+        prediction_columns=options.prediction_columns,
+    )

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from vidcap.evaluation.measures import MEASURES, Measure
 from vidcap.metrics import METRICS
 from vidcap.runs.folder import RunFolder
 
@@ -10,11 +11,13 @@ from vidcap.runs.folder import RunFolder
 def print_scores(rows: Mapping[str, Mapping[str, Any]], borrowed_weights: bool = False) -> None:
     """`borrowed_weights` says that they come from another run, which may have been trained on these clips."""
     width = max(map(len, rows))
-    print(" " * width + "".join(f"{name:>9}" for name in METRICS) + "  clips")
+    names = [*METRICS, *(name for name in MEASURES if any(name in scores for scores in rows.values()))]
+    columns = {name: max(9, len(name) + 2) for name in names}
+    print(" " * width + "".join(name.rjust(size) for name, size in columns.items()) + "  clips")
     for label, scores in rows.items():
-        cells = "".join(f"{scores[name]:9.2f}" if name in scores else f"{'-':>9}" for name in METRICS)
+        cells = [(f"{scores[name]:.2f}" if name in scores else "-").rjust(size) for name, size in columns.items()]
         coverage = f"{scores['clips']} of {scores['listed_clips']}"
-        print(f"{label:<{width}}{cells}  {coverage}{_overlap(scores, borrowed_weights)}")
+        print(f"{label:<{width}}{''.join(cells)}  {coverage}{_overlap(scores, borrowed_weights)}")
 
 
 def _overlap(scores: Mapping[str, Any], borrowed_weights: bool) -> str:
@@ -30,6 +33,8 @@ def print_run(folder: RunFolder) -> None:
     rows = _rows(results)
     if rows:
         print_scores(rows, borrowed_weights=only_scored or "model.init_from" in settings)
+    for name, about in results.get("measures", {}).items():
+        print(Measure(name, about["model"]).note(["this model"] if about["own_backbone"] else []))
     if results.get("figures"):
         print(", ".join(f"{name} {value:.3f}" for name, value in results["figures"].items()))
     chose_by_validation = rows and not only_scored and results.get("step") != 0

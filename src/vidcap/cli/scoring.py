@@ -4,9 +4,9 @@ import argparse
 import json
 from pathlib import Path
 
-from vidcap.annotations.predictions import read_predictions, read_references
-from vidcap.cli.options import Commands, add_command, add_scoring
+from vidcap.cli.options import Commands, add_command, add_scoring, prediction_files
 from vidcap.cli.output import print_scores
+from vidcap.evaluation.measures import parse_measures
 
 
 def register(commands: Commands) -> None:
@@ -18,20 +18,21 @@ def register(commands: Commands) -> None:
 
 
 def score(options: argparse.Namespace) -> int:
-    from vidcap.metrics.scoring import Scorer, check_language, scoring_method
+    from vidcap.metrics.scoring import Scorer, check_language
 
-    path = Path(options.references)
-    references = read_references(path, options.language, options.split, options.columns)
-    predictions_path = Path(options.predictions)
-    predictions = read_predictions(predictions_path, references, path, options.partial, options.prediction_columns)
-    check_language([texts[0] for texts in references.values()], options.language, path)
-    check_language(list(predictions.values()), options.language, options.predictions)
+    measures, files = parse_measures(options.measures, options.language), prediction_files(options)
+    assert files
+    check_language([texts[0] for texts in files.references.values()], files.language, files.references_path)
+    trial = files.trial(Path(options.predictions))
 
-    scores = Scorer({clip: references[clip] for clip in predictions}, options.language).scores(predictions)
-    result = scores | {"clips": len(predictions), "listed_clips": len(references)}
+    result = Scorer(trial.references, trial.language).scores(trial.captions)
+    for measure in measures:
+        result[measure.name] = float(measure.by_clip([trial.captions], trial.clips(options.videos)).mean())
+    result |= {"clips": len(trial.captions), "listed_clips": trial.listed_clips}
     if options.json:
-        print(json.dumps(result | {"scoring": scoring_method(options.language)}))
+        models = {"measures": {measure.name: measure.model for measure in measures}} if measures else {}
+        print(json.dumps(result | {"scoring": trial.scoring} | models))
     else:
-        print_scores({predictions_path.name: result})
-        print(f"Scored with {scoring_method(options.language)}")
+        print_scores({Path(trial.origin).name: result})
+        print(f"Scored with {trial.scoring}", *(measure.note() for measure in measures), sep="\n")
     return 0

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from vidcap.cli.options import Commands, add_command, add_file, add_scoring
+from vidcap.cli.options import Commands, add_command, add_file, add_scoring, prediction_files
 from vidcap.core.errors import VidcapError, require, require_at_least
 from vidcap.core.files import digest
 from vidcap.core.paths import runs_dir
@@ -122,29 +122,17 @@ def _launcher(options: argparse.Namespace, folder: Path, parameters: dict[str, A
 
 def compare(options: argparse.Namespace) -> int:
     from vidcap.studies import comparison
-    from vidcap.studies.trials import PredictionFiles
-    from vidcap.text.languages import language_code
-
-    files = None
-    if options.references:
-        files = PredictionFiles(
-            references_path=Path(options.references),
-            language=language_code(options.language),
-            split=options.split,
-            partial=options.partial,
-            columns=options.columns,
-            prediction_columns=options.prediction_columns,
-        )
 
     paths = [Path(path) for path in options.systems]
     split = options.split or "test"
-    rows = comparison.rows_of_paths(paths, split, files)
+    rows = comparison.rows_of_paths(paths, split, prediction_files(options))
     comparison.compare(rows, options.partial)
+    notes = comparison.add_measures(rows, options.measures, options.videos)
 
     title = f"{rows[1].name} against {rows[0].name}" if len(rows) == 2 else "Comparison"
     key = digest([options.split, *(str(path.absolute()) for path in paths)])
     folder = Path(options.output or runs_dir() / "comparisons" / key[:8])
-    _show(comparison.Comparison(title, split, rows), folder)
+    _show(comparison.Comparison(title, split, rows, notes), folder)
     return 0
 
 

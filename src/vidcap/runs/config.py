@@ -8,13 +8,14 @@ from pathlib import Path
 from typing import Any
 
 from vidcap.core.errors import VidcapError, require, unknown
+from vidcap.evaluation.measures import parse_measures
 from vidcap.runs.merging import Config, merge, nested, settled, with_init_args
 from vidcap.runs.yaml_files import MAX_DEPTH, SHIPPED, interpolate, locate, parse_yaml, read_yaml
 
 CLASS_SECTIONS = ("model", "data")
 OPTIMIZER_SECTIONS = ("optimizer", "lr_scheduler")
 LIGHTNING_KEYS = ("seed_everything", *CLASS_SECTIONS, "trainer", *OPTIMIZER_SECTIONS)
-TOP_KEYS = ("name", *LIGHTNING_KEYS, "ckpt_path", "wandb", "run_dir", "checkpoint_minutes")
+TOP_KEYS = ("name", *LIGHTNING_KEYS, "ckpt_path", "wandb", "run_dir", "checkpoint_minutes", "measures")
 IGNORED_KEYS = ("verbose", "weights_only", "return_predictions")  # LightningCLI's; accepted, and without effect
 PLATEAU = "pytorch_lightning.cli.ReduceLROnPlateau"  # torch's, with the `monitor` to follow
 
@@ -92,6 +93,10 @@ def _check_plain_values(config: Config, origin: str) -> None:
     require(isinstance(name, str) and name, f"{origin}: name is {name!r}, not text")
     minutes = config.get("checkpoint_minutes", 0)
     require(type(minutes) in (int, float), f"{origin}: checkpoint_minutes is {minutes!r}, not a number")
+    measures = config.get("measures") or []
+    are_names = isinstance(measures, list) and all(isinstance(each, str) for each in measures)
+    require(are_names, f"{origin}: measures takes a list, as in [BERTScore, CLIPScore]")
+    parse_measures(measures)
     for key in ("run_dir", "ckpt_path"):
         require(isinstance(config.get(key) or "", str), f"{origin}: {key} is not text; put it in quotes")
 

@@ -22,6 +22,7 @@ from vidcap.runs.config import Config, Experiment, load_experiment
 from vidcap.runs.folder import RunFolder
 from vidcap.runs.identity import run_folder
 from vidcap.runs.lightning_cli import ExperimentCLI
+from vidcap.runs.measuring import add_measures
 from vidcap.runs.merging import as_list
 from vidcap.runs.recording import input_hashes
 from vidcap.runs.reopening import experiment_of_run, folder_of
@@ -33,7 +34,7 @@ from vidcap.trained.locations import weights_file
 from vidcap.trained.model import ENSEMBLE, TrainedModel
 
 MODEL_KEYS = (*SETTINGS, "report", "ensemble_with", "all_systems", "perplexity_captions", "trust")
-OTHER_SECTIONS = ("data", "name", "run_dir", "wandb")
+OTHER_SECTIONS = ("data", "name", "run_dir", "wandb", "measures")
 
 log = logging.getLogger(__name__)
 
@@ -53,7 +54,8 @@ def decode(
             with wandb_logger(job.folder, job.config) as logger:
                 for split in splits:
                     job.score(split, as_list(logger))
-        job.folder.note(fitted=True)
+        job.folder.note(fitted=True, model=str(job.model.path and job.model.path.absolute()))
+        add_measures(job.folder, job.config.get("measures"))
     return job.folder
 
 
@@ -77,7 +79,7 @@ def check_current(source: str, overrides: Sequence[Config]) -> None:
 
 
 @dataclass
-class _Scoring:
+class Scoring:
     """In the place of a method, for the data module."""
 
     needs: Needs
@@ -116,7 +118,7 @@ class _Decoding:
 
     def prepare_data(self) -> None:
         lacks_idf = self.options.search.consensus and self.model.search.frequencies is None
-        self.data.learner = _Scoring(Needs(training=False, vocabulary=bool(lacks_idf)))
+        self.data.learner = Scoring(Needs(training=False, vocabulary=bool(lacks_idf)))
         self.data.prepare_data()
         self.data.setup("decode")
         summary = self.data.summary()

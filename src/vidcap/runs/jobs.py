@@ -19,6 +19,7 @@ from vidcap.runs.classes import completed
 from vidcap.runs.config import Experiment
 from vidcap.runs.folder import FORMAT, RunFolder
 from vidcap.runs.lightning_cli import ExperimentCLI
+from vidcap.runs.measuring import add_measures
 from vidcap.runs.session import Session
 from vidcap.runs.staleness import check_finished
 
@@ -37,6 +38,7 @@ def run(experiment: Experiment, fresh: bool = False, score: bool = True, test: b
         _download(session.cli, session.main_process)
         if session.finished(test) or (session.fitted and not score):
             _review(session)
+            _add_measures(session)
             return _folder(session)
 
         with session.working():
@@ -46,6 +48,7 @@ def run(experiment: Experiment, fresh: bool = False, score: bool = True, test: b
             if score and test and session.folder.has_test_clips:
                 session.evaluate("test")
             session.log_model_if_asked()
+        _add_measures(session)
     return _folder(session)
 
 
@@ -60,6 +63,7 @@ def evaluate(experiment: Experiment, stage: str) -> RunFolder | None:
             outputs = session.evaluate(stage)
             if stage == "predict":
                 _write_predictions(session, outputs)
+        _add_measures(session)
     return _folder(session)
 
 
@@ -77,6 +81,11 @@ def extract(experiment: Experiment) -> None:
 
 def _folder(session: Session) -> RunFolder | None:
     return session.folder if session.main_process else None
+
+
+def _add_measures(session: Session) -> None:
+    if session.main_process:
+        add_measures(session.folder, session.experiment.config.get("measures"))
 
 
 def _download(cli: ExperimentCLI, main_process: bool) -> None:

@@ -1,6 +1,7 @@
 """Writing a split's captions and scores into a run folder, and to its loggers."""
 
-from collections.abc import Mapping, Sequence
+import logging
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from pytorch_lightning.loggers import Logger, WandbLogger
@@ -16,6 +17,10 @@ from vidcap.trained.training_clips import TrainingClips
 from vidcap.video.reader import UnreadableVideo, read_frames
 
 TABLE_CLIPS = 40
+COLLAPSE_CLIPS = 20  # fewer say too little
+COLLAPSE_SHARE = 0.2  # of the references' own variety. Published systems on MSR-VTT have 0.25 to 0.5
+
+log = logging.getLogger(__name__)
 
 
 def note_clips(folder: RunFolder, data: CaptionDataModule) -> None:
@@ -41,6 +46,8 @@ def write_predictions(
         details[clip.id] = {"video": clip.video and str(clip.video)}
         if clip.segment:
             details[clip.id]["segment"] = clip.segment
+        if clip.category:
+            details[clip.id]["category"] = clip.category
         if clip.id in masks:
             details[clip.id]["frame_weights"] = masks[clip.id]
     write_json(folder.split_file(split, "clips"), details)
@@ -55,12 +62,28 @@ def write_scores(
     coverage |= {"seen_in_training": trained_on.count_among(hashes[clip] for clip in outcome.references)}  # type: ignore[dict-item]
 
     results = {"format": FORMAT, "systems": {}, **folder.results, **folder.record["account"]}
-    results[split] = outcome.scores[outcome.chosen] | coverage
     for system, scores in outcome.scores.items():
-        results["systems"].setdefault(system, {})[split] = scores | coverage
+        variety = {"distinct_captions": _distinct_share(outcome.captions[system].values())}
+        results["systems"].setdefault(system, {})[split] = scores | coverage | variety
+    results[split] = results["systems"][outcome.chosen][split]
     results |= {"chosen": outcome.chosen, **facts}
     results |= {"language": data.language, "scoring": scoring_method(data.language)}
     write_json(folder.path / "results.json", results)
+    _warn_of_collapse(folder, split, outcome)
+
+
+def _distinct_share(captions: Collection[str]) -> float:
+    return len(set(captions)) / len(captions)
+
+
+def _warn_of_collapse(folder: RunFolder, split: str, outcome: Outcome) -> None:
+    captions = outcome.captions[outcome.chosen].values()
+    possible = _distinct_share([texts[0] for texts in outcome.references.values()])
+    if len(captions) >= COLLAPSE_CLIPS and _distinct_share(captions) < COLLAPSE_SHARE * possible:
+        log.warning(
+            "the captions have collapsed: only %d of the %d for the %s clips differ; see `vidcap analyse %s`",
+            *(len(set(captions)), len(captions), split, folder.path),
+        )
 
 
 def log_scores(

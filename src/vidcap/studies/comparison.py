@@ -1,17 +1,20 @@
 """Systems side by side: their scores over seeds, and their differences from a baseline."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
+from vidcap.analysis.markup import one_line
+from vidcap.analysis.statistics import Difference, Scores, difference
+from vidcap.analysis.trials import PredictionFiles, Trial, read_systems
+from vidcap.core.clip import Clip
 from vidcap.core.errors import VidcapError, require
+from vidcap.evaluation.measures import MEASURES, parse_measures
 from vidcap.metrics.by_clip import BY_CLIP, ClipScorer
 from vidcap.metrics.scoring import Scorer
-from vidcap.studies.markup import one_line
-from vidcap.studies.statistics import Difference, Scores, difference
-from vidcap.studies.trials import PredictionFiles, Trial, read_systems
 
 SHOWN = ("BLEU-4", "METEOR", "ROUGE-L", "CIDEr")
 
@@ -30,6 +33,8 @@ class Row:
         self.name, self.baseline = one_line(self.name), one_line(self.baseline)  # a file's name may hold anything
 
     def values(self, metric: str) -> list[float]:
+        if metric in MEASURES:
+            return self.by_clip[metric].mean(1).tolist() if metric in self.by_clip else []
         return [trial.scores[metric] for trial in self.trials if trial.scores and metric in trial.scores]
 
     @property
@@ -68,14 +73,47 @@ def rows_of_paths(paths: Sequence[Path], split: str, files: PredictionFiles | No
 
 def compare(rows: Sequence[Row], partial: bool = False) -> None:
     """Fill in the rows. Those with one baseline must have been scored alike, on the same clips."""
-    for name in dict.fromkeys(row.baseline for row in rows):
-        group = [row for row in rows if row.baseline == name]
+    for group in _by_baseline(rows):
         _score(group, partial)
+        _find_differences(group)
 
-        baseline = next((row for row in group if row.name == name), None)  # None if none of its runs finished
-        for row in group:
-            if baseline and row is not baseline:
-                row.differences = _differences(row, baseline)
+
+def add_measures(rows: Sequence[Row], names: Sequence[str], videos: str | os.PathLike[str] | None = None) -> list[str]:
+    """Add measures such as BERTScore to rows that have been compared. Returns the notes that name their models."""
+    notes = []
+    for group in _by_baseline(rows) if names else ():
+        trials = [trial for row in group for trial in row.trials]
+        clips = _clips_with_videos(trials, group[0].clips, videos)
+        for measure in parse_measures(names, trials[0].language):
+            scores = iter(measure.by_clip([trial.captions for trial in trials], clips))
+            for row in group:
+                row.by_clip[measure.name] = np.stack([next(scores) for _ in row.trials])
+            notes.append(measure.note([row.name for row in group if row.trials[0].is_built_on(measure.model)]))
+        _find_differences(group)
+    return list(dict.fromkeys(notes))
+
+
+def _clips_with_videos(
+    trials: Sequence[Trial], names: Sequence[str], videos: str | os.PathLike[str] | None
+) -> list[Clip]:
+    """Each as the first trial that has its video knows it."""
+    clips: dict[str, Clip] = {}
+    for trial in trials:
+        clips |= {clip.id: clip for clip in trial.clips(videos) if not (clip.id in clips and clips[clip.id].video)}
+        if all(clips[name].video for name in names):
+            break
+    return [clips[name] for name in names]
+
+
+def _by_baseline(rows: Sequence[Row]) -> list[list[Row]]:
+    return [[row for row in rows if row.baseline == name] for name in dict.fromkeys(row.baseline for row in rows)]
+
+
+def _find_differences(group: Sequence[Row]) -> None:
+    baseline = next((row for row in group if row.name == row.baseline), None)  # None if none of its runs finished
+    for row in group:
+        if baseline and row is not baseline:
+            row.differences = _differences(row, baseline)
 
 
 def _score(rows: Sequence[Row], partial: bool) -> None:

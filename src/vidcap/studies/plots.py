@@ -9,9 +9,9 @@ import numpy as np
 from matplotlib import colormaps, rc_context
 from matplotlib.figure import Figure
 
+from vidcap.analysis.statistics import Difference
 from vidcap.runs.metrics_log import read_log
 from vidcap.studies.comparison import Comparison, Row, first_row_of_each_run
-from vidcap.studies.statistics import Difference
 
 CURVES = {"val/CIDEr": "Validation CIDEr", "train/cross_entropy": "Training cross-entropy", "train/reward": "Reward"}
 CURVE_POINTS = 30

@@ -1,19 +1,18 @@
 """Writing a comparison's tables and its self-contained HTML report."""
 
-import base64
-import io
 from pathlib import Path
 from typing import Any
 
 import jinja2
 import numpy as np
-from PIL import Image
 
-from vidcap.core.files import read_own_json, write_text
+from vidcap.analysis.thumbnails import inline, thumbnails
+from vidcap.core.clip import Clip
+from vidcap.core.files import write_text
+from vidcap.runs.measuring import clip_details
 from vidcap.studies import tables
 from vidcap.studies.comparison import Comparison, Row, first_row_of_each_run
 from vidcap.studies.plots import figures
-from vidcap.video.reader import UnreadableVideo, read_frames
 
 CLIPS = 12
 FRAMES = 8
@@ -33,15 +32,11 @@ def write_report(comparison: Comparison, folder: Path) -> Path:
         header=header,
         rows=rows,
         legend=tables.legend(comparison),
-        figures={title: _inline("svg+xml", svg) for title, svg in figures(comparison).items()},
+        figures={title: inline("svg+xml", svg) for title, svg in figures(comparison).items()},
         clips=_clips(comparison),
     )
     write_text(folder / "report.html", html)
     return folder / "report.html"
-
-
-def _inline(kind: str, content: bytes) -> str:
-    return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
 
 
 def _clips(comparison: Comparison) -> list[dict[str, Any]]:
@@ -60,8 +55,8 @@ def _details(rows: list[Row], split: str) -> dict[str, dict[str, Any]]:
     details = {}
     for row in first_row_of_each_run(rows):
         folder = row.trials[0].folder
-        if folder and folder.split_file(split, "clips").exists():
-            details[row.name] = read_own_json(folder.split_file(split, "clips"))
+        if folder:
+            details[row.name] = clip_details(folder, split)
     return details
 
 
@@ -72,7 +67,7 @@ def _clip(index: int, rows: list[Row], details: dict[str, dict[str, Any]]) -> di
     for name, by_clip in details.items():
         known = by_clip.get(clip, {})
         if known.get("video") and not frames:
-            frames = _frames(Path(known["video"]), known.get("segment"))
+            frames = thumbnails(Clip(clip, "", video=Path(known["video"]), segment=known.get("segment")), FRAMES)
         if "frame_weights" in known:
             masks[name] = known["frame_weights"]
 
@@ -83,19 +78,3 @@ def _clip(index: int, rows: list[Row], details: dict[str, dict[str, Any]]) -> di
         "references": rows[0].trials[0].references[clip][:REFERENCES],
         "masks": masks,
     }
-
-
-def _frames(video: Path, segment: list[float] | None) -> list[str]:
-    try:
-        frames = read_frames(video, FRAMES, (segment[0], segment[1]) if segment else None)
-    except UnreadableVideo:  # the runs may have come from another machine
-        return []
-
-    images = []
-    for frame in frames:
-        image = Image.fromarray(frame)
-        image.thumbnail((200, 200))
-        output = io.BytesIO()
-        image.save(output, "jpeg", quality=75)
-        images.append(_inline("jpeg", output.getvalue()))
-    return images

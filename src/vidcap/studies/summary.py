@@ -3,11 +3,11 @@
 import statistics
 from collections.abc import Sequence
 
+from vidcap.analysis.trials import trial_of_run
 from vidcap.studies import consistency
-from vidcap.studies.comparison import Comparison, Row, compare
+from vidcap.studies.comparison import Comparison, Row, add_measures, compare
 from vidcap.studies.jobs import DecodeJob, Job
 from vidcap.studies.plan import Arm, Study
-from vidcap.studies.trials import trial_of_run
 
 
 def summarize(study: Study, jobs: Sequence[Job], split: str) -> Comparison:
@@ -24,7 +24,8 @@ def summarize(study: Study, jobs: Sequence[Job], split: str) -> Comparison:
             rows += _rows(study, arm, finished[arm.name], split)
     compare(rows)
 
-    comparison = Comparison(study.name, split, rows)
+    measures: list[str] = next(filter(None, (job.experiment.config.get("measures") for job in jobs)), [])
+    comparison = Comparison(study.name, split, rows, add_measures(rows, measures))
     paper = study.file.paper
     if any(row.paper for row in rows):
         comparison.notes.append(

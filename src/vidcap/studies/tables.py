@@ -4,16 +4,18 @@ import csv
 import io
 import re
 import statistics
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from tabulate import tabulate
 
-from vidcap.studies import markup
+from vidcap.analysis import markup
+from vidcap.analysis.statistics import Difference
+from vidcap.evaluation.measures import MEASURES
 from vidcap.studies.comparison import SHOWN, Comparison, Row
-from vidcap.studies.statistics import Difference
 
-WITH_INTERVAL = ("BLEU-4", "METEOR", "CIDEr")  # the CSV file has ROUGE-L's too
+WITH_INTERVAL = ("BLEU-4", "METEOR", "CIDEr", *MEASURES)  # the CSV file has ROUGE-L's too
 CSV_COLUMNS = (
     *("system", "metric", "seeds", "clips", "mean", "sd"),
     *("baseline", "difference", "low", "high", "paper", "seen_in_training"),
@@ -30,7 +32,7 @@ class Cell:
 
 def cells(comparison: Comparison) -> list[list[Cell]]:
     """The header, then the rows."""
-    metrics = [metric for metric in SHOWN if any(row.values(metric) for row in comparison.rows)]
+    metrics = [metric for metric in (*SHOWN, *MEASURES) if any(row.values(metric) for row in comparison.rows)]
     intervals = [metric for metric in WITH_INTERVAL if metric in metrics]
     header = ["", "Seeds", "Clips", *metrics, *(f"Δ {metric}" for metric in intervals)]
 
@@ -158,22 +160,26 @@ def as_csv(comparison: Comparison) -> str:
     output = io.StringIO()
     writer = csv.DictWriter(output, CSV_COLUMNS, lineterminator="\n")
     writer.writeheader()
-    for row in comparison.rows:
-        for metric in SHOWN:
-            if row.values(metric):
-                writer.writerow(_csv_line(row, metric))
+    for record in records(comparison.rows):
+        writer.writerow(record | {key: markup.spreadsheet(record[key]) for key in ("system", "baseline")})
     return output.getvalue()
 
 
-def _csv_line(row: Row, metric: str) -> dict[str, Any]:
+def records(rows: Sequence[Row]) -> list[dict[str, Any]]:
+    """One for each row and metric."""
+    return [_record(row, metric) for row in rows for metric in (*SHOWN, *MEASURES) if row.values(metric)]
+
+
+def _record(row: Row, metric: str) -> dict[str, Any]:
     values = row.values(metric)
-    line = {
-        "system": markup.spreadsheet(row.name),
+    line: dict[str, Any] = dict.fromkeys(CSV_COLUMNS)
+    line |= {
+        "system": row.name,
         "metric": metric,
         "seeds": len(values),
         "clips": len(row.clips),
         "mean": statistics.mean(values),
-        "baseline": markup.spreadsheet(row.baseline),
+        "baseline": row.baseline,
         "paper": row.paper.get(metric),
     }
     if len(values) > 1:

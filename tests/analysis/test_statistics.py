@@ -3,10 +3,10 @@ import pytest
 from scipy import stats
 
 from tests.studies.runs import REFERENCES
+from vidcap.analysis.statistics import difference
 from vidcap.metrics import java
 from vidcap.metrics.by_clip import ClipScorer
 from vidcap.metrics.scoring import Scorer
-from vidcap.studies.statistics import difference
 
 # One is a reference word for word, one has no match, and the others match by stem and by synonym too.
 CAPTIONS = {"c0": "a dog runs in the rain", "c1": "a cat feeds", "c2": "the man keeps singing", "c3": "zebras"}

@@ -3,17 +3,21 @@
 import functools
 import json
 import logging
+import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from vidcap.annotations.columns import Named
-from vidcap.annotations.predictions import read_predictions, read_references
+from vidcap.annotations.predictions import References, read_predictions, read_references
+from vidcap.core.clip import Clip
 from vidcap.core.errors import VidcapError, require, some
 from vidcap.core.files import digest
 from vidcap.metrics.scoring import check_language, scoring_method
 from vidcap.runs.folder import RunFolder
+from vidcap.runs.measuring import backbones_of, scored_clips
+from vidcap.video.files import VideoIndex
 
 log = logging.getLogger(__name__)
 
@@ -32,6 +36,25 @@ class Trial:
     seen_in_training: int | None = None  # how many of its clips the model was trained on, if that is known
     seed: int | None = None
     folder: RunFolder | None = None
+    split: str = "test"
+    categories: dict[str, str] = field(default_factory=dict)  # by clip, where a file of references gives them
+
+    def clips(self, videos: str | os.PathLike[str] | None = None) -> list[Clip]:
+        """In the order of their ids. Their files are those under `videos`, or else those that the run had."""
+        if self.folder:
+            clips = scored_clips(self.folder, self.split)
+        else:
+            named = sorted(self.references.items())
+            clips = [Clip(name, self.split, texts, category=self.categories.get(name)) for name, texts in named]
+        if videos:
+            index = VideoIndex(Path(videos))
+            require(index.videos, f"{videos}: holds no videos")
+            for clip in clips:
+                clip.video = index.find(clip.id.rsplit("_", 2)[0] if clip.segment else clip.id)
+        return clips
+
+    def is_built_on(self, model: str) -> bool:
+        return self.folder is not None and model in backbones_of(self.folder)
 
 
 def trial_of_run(folder: RunFolder, split: str, system: str | None = None) -> Trial:
@@ -61,6 +84,7 @@ def trial_of_run(folder: RunFolder, split: str, system: str | None = None) -> Tr
         seen_in_training=results[split].get("seen_in_training"),
         seed=seed,
         folder=folder,
+        split=split,
     )
 
 
@@ -76,7 +100,7 @@ class PredictionFiles:
     prediction_columns: Named | None = None
 
     @functools.cached_property
-    def references(self) -> dict[str, list[str]]:
+    def references(self) -> References:
         return read_references(self.references_path, self.language, self.split, self.columns)
 
     def trial(self, path: Path) -> Trial:
@@ -89,6 +113,7 @@ class PredictionFiles:
             language=self.language,
             scoring=scoring_method(self.language),
             listed_clips=len(self.references),
+            categories=self.references.categories,
         )
 
 
@@ -109,7 +134,7 @@ def read_systems(paths: Sequence[Path], split: str, files: PredictionFiles | Non
             systems[str(path)] = _System(path.stem, [files.trial(path)])
             continue
 
-        for folder in _runs_in(path):
+        for folder in runs_in(path):
             system = systems.setdefault(_all_but_the_seed(folder), _System(folder.record["name"]))
             trial = trial_of_run(folder, split)
             is_new = all(trial.seed != other.seed for other in system.trials)
@@ -119,7 +144,7 @@ def read_systems(paths: Sequence[Path], split: str, files: PredictionFiles | Non
     return _by_name(list(systems.values()))
 
 
-def _runs_in(path: Path) -> list[RunFolder]:
+def runs_in(path: Path) -> list[RunFolder]:
     """A folder stands for the runs that were trained in it. Further scores of a model must be named themselves."""
     if RunFolder(path).exists:
         return [RunFolder(path)]

@@ -1,0 +1,1 @@
+"""What one system gets wrong, and why."""

@@ -1,0 +1,134 @@
+"""The commands as Python functions. They return plain data, and leave the caller's logging, signals and seeds alone."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from vidcap.analysis.trials import PredictionFiles
+from vidcap.core.clip import Clip
+from vidcap.core.errors import VidcapError, require, some
+from vidcap.evaluation.measures import parse_measures
+from vidcap.metrics.scoring import Scorer, check_language
+from vidcap.runs.folder import RunFolder
+from vidcap.studies import comparison, tables
+from vidcap.text.languages import language_code
+from vidcap.video.files import VideoIndex
+
+Place = str | os.PathLike[str]
+
+_ERROR, _FOLDER = "vidcap: error: ", "Run folder: "
+
+
+def run(
+    experiment: Place, overrides: Mapping[str, Any] | None = None, *, test: bool = True, fresh: bool = False
+) -> dict[str, Any]:
+    """As `vidcap run`, in a process of its own. Returns the run's results, with its `folder`.
+
+    Args:
+        experiment: A name or a YAML file.
+        overrides: Values by dotted key, as in `{"model.width": 256}`.
+        test: False stops after validation, as when tuning.
+        fresh: Set an earlier run aside and start again.
+    """
+    command = [sys.executable, "-m", "vidcap", "run", os.fspath(experiment)]
+    for key, value in (overrides or {}).items():
+        command.append(f"{key}={json.dumps(value, ensure_ascii=False, default=os.fspath)}")
+    command += [flag for flag, wanted in (("--no-test", not test), ("--fresh", fresh)) if wanted]
+
+    environment = os.environ | {"PYTHONIOENCODING": "utf-8"}
+    with tempfile.TemporaryFile("w+", encoding="utf-8") as output:
+        with subprocess.Popen(command, stdout=output, stderr=subprocess.PIPE, env=environment) as process:
+            cause = _relay(process.stderr or ())
+        require(process.returncode == 0, cause or f"the run ended with the status {process.returncode}")
+        output.seek(0)
+        folder = output.read().rpartition(_FOLDER)[2].splitlines()[0]
+    return RunFolder(Path(folder)).results | {"folder": folder}
+
+
+def _relay(messages: Iterable[bytes]) -> str | None:
+    """Show them where the caller's own output goes, which in a notebook is the cell. Returns any error's."""
+    cause = None
+    for message in messages:
+        line = message.decode(errors="replace").rstrip()
+        if line.startswith(_ERROR):
+            cause = line.removeprefix(_ERROR)
+        else:
+            print(line, file=sys.stderr, flush=True)
+    return cause
+
+
+def score(
+    captions: Sequence[str] | Mapping[str, str],
+    references: Sequence[str | Sequence[str]] | Mapping[str, str | Sequence[str]],
+    language: str = "en",
+    *,
+    measures: Sequence[str] = (),
+    videos: Place | None = None,
+) -> dict[str, float]:
+    """As `vidcap score`. Score a whole split at once, as CIDEr weighs words by how few clips have them.
+
+    Args:
+        captions: One for each clip, in a list or by the clip's name.
+        references: One or several for each clip, in the same form.
+        language: Their ISO 639 code.
+        measures: Such as `["BERTScore"]`.
+        videos: The folder of the named clips, for CLIPScore.
+    """
+    language = language_code(language)
+    ours, theirs = _by_name(captions, "captions"), _by_name(references, "references")
+    unpaired = sorted(ours.keys() ^ theirs.keys())
+    require(not unpaired, f"{len(ours)} captions for {len(theirs)} clips' references; {some(unpaired)} lack a partner")
+    theirs = {name: [texts] if isinstance(texts, str) else list(texts) for name, texts in theirs.items()}
+    for name, texts in theirs.items():
+        require(texts, f"the clip {name} has no reference")
+        require(all(isinstance(text, str) for text in (ours[name], *texts)), f"the clip {name}: expected strings")
+    check_language(list(ours.values()), language, "captions")
+
+    scores = Scorer(theirs, language).scores(ours)
+    index = VideoIndex(Path(videos)) if videos else None
+    clips = [Clip(name, "test", texts, index.find(name) if index else None) for name, texts in theirs.items()]
+    for measure in parse_measures(measures, language):
+        scores[measure.name] = float(measure.by_clip([ours], clips).mean())
+    return scores
+
+
+def _by_name(values: Sequence[Any] | Mapping[str, Any], what: str) -> dict[str, Any]:
+    if isinstance(values, str):
+        raise VidcapError(f"{what} is one string; give a list, with an entry for each clip")
+    pairs = values.items() if isinstance(values, Mapping) else enumerate(values)
+    return {str(name): value for name, value in pairs}
+
+
+def compare(
+    systems: Sequence[Place | Mapping[str, Any]],
+    references: Place | None = None,
+    language: str = "en",
+    *,
+    split: str | None = None,
+    partial: bool = False,
+    measures: Sequence[str] = (),
+    videos: Place | None = None,
+) -> list[dict[str, Any]]:
+    """As `vidcap compare`. Returns a record for each system and metric, with the columns of its `table.csv`.
+
+    Args:
+        systems: Runs, folders of runs, files of predictions, or results of `run`. The first is the baseline.
+        references: The caption file that files of predictions are scored against.
+        language: Of those files.
+        split: By default, `test`.
+        partial: Compare on the clips that all have.
+        measures: Such as `["BERTScore"]`.
+        videos: Their folder, for CLIPScore, where no run knows it.
+    """
+    require(systems and not isinstance(systems, str), "give a list of the systems to compare")
+    paths = [Path(system["folder"] if isinstance(system, Mapping) else system) for system in systems]
+    files = PredictionFiles(Path(references), language_code(language), split, partial) if references else None
+    rows = comparison.rows_of_paths(paths, split or "test", files)
+    comparison.compare(rows, partial)
+    comparison.add_measures(rows, measures, videos)
+    return tables.records(rows)
