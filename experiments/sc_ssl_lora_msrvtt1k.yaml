@@ -8,6 +8,7 @@ model:
 data:
   init_args:
     labelled_clips: 60
+    steps_per_epoch: null
     unlabelled_batch_size: 8
     views: 1
 trainer:

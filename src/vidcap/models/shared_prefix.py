@@ -5,12 +5,14 @@ These functions say who attends to whom. Shapes: T tokens in that row, R prompts
 G key heads, d channels a head, M the most caption tokens behind one prompt.
 """
 
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 NAME = "vidcap_shared_prefix"
 
@@ -26,7 +28,9 @@ def attend(
 def _attention(query: Tensor, key: Tensor, value: Tensor, mask: Tensor, scale: float) -> Tensor:
     """(R, queries, H, d) over (R, keys, G, d), where the (R, queries, keys) mask allows."""
     query, key, value = (each.transpose(1, 2) for each in (query, key, value))
-    seen = F.scaled_dot_product_attention(query, key, value, mask[:, None], scale=scale, enable_gqa=True)
+    fused_is_slow = query.is_cpu and query.dtype == torch.bfloat16  # above all its backward pass
+    with sdpa_kernel(SDPBackend.MATH) if fused_is_slow else nullcontext():
+        seen = F.scaled_dot_product_attention(query, key, value, mask[:, None], scale=scale, enable_gqa=True)
     return seen.transpose(1, 2)
 
 
