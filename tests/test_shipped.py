@@ -14,7 +14,7 @@ from tests.tiny_models import SIZE, tiny_vision_language_model
 from vidcap.core.batch import Batch, Captions, Clips
 from vidcap.core.parts import import_class
 from vidcap.core.scene_graphs import SceneGraphs
-from vidcap.methods import SCST, CaptionModule, SemiSupervised
+from vidcap.methods import SCST, CaptionModule, Distillation, SemiSupervised
 from vidcap.runs.config import load_experiment, parse_override
 from vidcap.runs.identity import completed
 from vidcap.runs.yaml_files import catalogue, summary
@@ -39,7 +39,7 @@ def tiny_clips(info, views):
             ).pack()
         elif recipe["type"] in ("actions", "video"):
             features[name] = features[name][:, :, :1]
-    return Clips(["a", "b", "c"], features, labelled=True)
+    return Clips(["a", "b", "c"], features, labelled=True, places=[0, 1, 2])
 
 
 def takes_a_step(experiment, monkeypatch):
@@ -54,7 +54,10 @@ def takes_a_step(experiment, monkeypatch):
     if (key := json.dumps([model["class_path"], options, data.features, data.views])) in STEPPED:
         return
     module, info = import_class(model["class_path"])(**options), data.outline()
-    module.check_plan(info, config["trainer"]["max_epochs"])
+    if isinstance(module, Distillation):  # whose teacher is another experiment's run
+        module.targets = {split: [["x y"], ["y"], ["x"]] for split in ("train", "unlabelled")}
+    else:
+        module.check_plan(info, config["trainer"]["max_epochs"])
     if not module.needs.training:
         return
     sizes = {

@@ -228,7 +228,7 @@ def test_a_column_like_a_split_or_a_time_is_never_ignored_silently(content, role
 def test_a_category_called_train_is_no_split():
     file = read("video,caption,category\na,x,train\nb,y,car")
     assert not file.doubts and not file.records[0].split
-    assert file.account() == "c.csv: columns used: video, caption; ignored: category"
+    assert file.account() == "c.csv: columns used: video, caption, category; ignored: none"
 
 
 SPANS = [[0, 2.5], [62, 3725]]

@@ -37,6 +37,8 @@ def test_from_videos_to_scores_then_nothing_is_redone(vidcap):
     assert results["figures"]["mask_accuracy"] > results["figures"]["mask_chance"] + 0.15
     scored = json.loads(vidcap("score", run / "predictions.json", "--references", run / "references.json", "--json"))
     assert results["test"].pop("seen_in_training") == 0
+    written = captions(run / "predictions.json").values()
+    assert results["test"].pop("distinct_captions") == pytest.approx(len(set(written)) / len(written))
     assert {key: scored[key] for key in results["test"]} == pytest.approx(results["test"])
 
     def stamps():
