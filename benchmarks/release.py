@@ -12,7 +12,8 @@ from tests.helpers import REPOSITORY
 RELEASE = "99e08cc"
 WORK = (
     *("APML, K = 10", "APML, one view", "SC-SSL, one view", "Transformer step"),
-    *("Beam 5, six layers", "Beam 5, one layer", "Perplexity", "Perplexity, 5 captions a clip"),
+    *("Beam 5, six layers", "Beam 5, one layer", "Beam 5, one layer, ours in bf16"),
+    *("Perplexity", "Perplexity, 5 captions a clip"),
 )
 
 

@@ -44,14 +44,14 @@ def _sc_ssl():
     return stepper(module, loss, fused=True)
 
 
-def _beam(info, layers):
+def _beam(info, layers, bf16=False):
     module = build(Supervised, info, decoders=[{"type": "transformer", "layers": layers}]).eval()
     clips = Clips([], {"x": features(128, 1, info)})
     ends = torch.tensor(lengths.draw(lengths.MSVD, 128, 0), device=DEVICE)
 
     @torch.no_grad()
     def search(_):
-        with lengths.searches_ending_at(ends):
+        with lengths.searches_ending_at(ends), torch.autocast(DEVICE.type, torch.bfloat16, bf16):
             module.search(decoding.members_of(module.captioner, [0], clips))
 
     return search
@@ -93,6 +93,7 @@ def prepared(work):
         "Transformer step": lambda: _training(Supervised, 0, dropout=0.1, decoders=["transformer"]),
         "Beam 5, six layers": lambda: _beam(MSVD, 6),
         "Beam 5, one layer": lambda: _beam(MSRVTT1K, 1),
+        "Beam 5, one layer, ours in bf16": lambda: _beam(MSRVTT1K, 1, bf16=not IS_RELEASE),
         "Perplexity": _perplexity,
         "Perplexity, 5 captions a clip": lambda: _perplexity(5),
         "Consensus of 128, the ensemble": lambda: _consensus(False),

@@ -12,6 +12,7 @@ from benchmarks.timing import DEVICE, fewer, interleaved, profile
 from tests import textbook
 from tests.helpers import data_info
 from vidcap.core.batch import Batch, Captions, Clips
+from vidcap.features.precision import fastest
 from vidcap.methods import APML, SCSSL, Supervised
 
 SIZE, K = 768, 10
@@ -58,13 +59,16 @@ def apml(repeats):
     module, values = build(APML, MSVD, dropout=0.3), features(64, 1 + K, MSVD)
     captions = [lengths.sequences(lengths.MSVD, 64, 5663, seed) for seed in range(repeats + 2)]
 
-    def ours(views, group=1):
+    def ours(views, group=1, bf16=False):
         batches = [batch(values[:, : 1 + views].contiguous(), each, K / views, group) for each in captions]
-        return stepper(module, lambda repeat: module.objective(batches[repeat])["loss"], fused=True)
+        objective = torch.autocast(DEVICE.type, torch.bfloat16, bf16)(module.objective)
+        return stepper(module, lambda repeat: objective(batches[repeat])["loss"], fused=True)
 
     baseline = stepper(module, lambda repeat: textbook.apml(module, values, captions[repeat])["loss"], fused=False)
-    contenders = {"APML, K = 10": ours(K), "APML, one view": ours(1)}
-    return compare(baseline, contenders | {"APML, one view, 4 captions a clip": ours(1, 4)}, repeats + 2)
+    contenders = {"APML, K = 10": ours(K), "APML, one view": ours(1), "APML, one view, 4 captions a clip": ours(1, 4)}
+    if fastest(DEVICE) == torch.bfloat16:
+        contenders |= {"APML, K = 10, bf16": ours(K, bf16=True), "APML, one view, bf16": ours(1, bf16=True)}
+    return compare(baseline, contenders, repeats + 2)
 
 
 def sc_ssl(repeats):
