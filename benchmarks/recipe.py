@@ -17,7 +17,7 @@ from tests.helpers import REPOSITORY
 from vidcap.core.paths import data_dir
 
 KEPT = REPOSITORY / "build" / "recipe"
-SEARCHES = ("Consensus of 128, the ensemble", "Consensus of 128, as the recipe tests")
+SEARCHES = ("Consensus of 128, the ensemble", "Consensus of 128, as the recipe tests", "The same, ours of 64")
 
 
 def _run(tree, experiment, folder):

@@ -69,9 +69,9 @@ def _perplexity(captions=None):
     return torch.no_grad()(lambda _: perplexity.update(step))
 
 
-def _consensus(every_system):
+def _consensus(every_system, samples=128):
     """Of a trained model on 24 real clips. The release's test always searches with each decoder too."""
-    module = APML.load_from_checkpoint(os.environ["BENCHMARK_RUN"], DEVICE).eval()
+    module = APML.load_from_checkpoint(os.environ["BENCHMARK_RUN"], DEVICE, consensus=samples).eval()
     with h5py.File(Path(os.environ["BENCHMARK_DATA"], "siglip_plain.h5"), locking=False) as file:
         values = torch.stack([torch.from_numpy(file[clip][:]) for clip in list(file)[:24]])
     clips = Clips([], {"appearance": values[:, None].to(DEVICE)})
@@ -98,6 +98,7 @@ def prepared(work):
         "Perplexity, 5 captions a clip": lambda: _perplexity(5),
         "Consensus of 128, the ensemble": lambda: _consensus(False),
         "Consensus of 128, as the recipe tests": lambda: _consensus(IS_RELEASE),
+        "The same, ours of 64": lambda: _consensus(IS_RELEASE, 128 if IS_RELEASE else 64),
     }[work]()
 
 

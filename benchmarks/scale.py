@@ -33,10 +33,10 @@ class Synthetic(CaptionDataModule):
 
 
 def _add_clips(data, start):
-    """Files stand for the videos, and the store is given features for them."""
+    """One-pixel pictures stand for the videos, and the store is given features for them."""
     clips = data.read_clips()[start:]
     for clip in clips:
-        clip.video.write_text(clip.id)
+        clip.video.write_text(f"P5\n# {clip.id}\n1 1\n255\nx")
     features = FeatureSet(data.features, FRAMES, clips, [K] * len(clips), data.root, len(clips))
     values = torch.randn(1 + K, FRAMES, SIZE).half()
     with features.stores["appearance"] as store:

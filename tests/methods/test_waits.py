@@ -1,6 +1,7 @@
 """A GPU idles whenever the host waits for it, so steps must not wait, and searches only once a token."""
 
 import pytest
+from torch.utils.flop_counter import FlopCounterMode
 
 from tests.helpers import built, random_batch, random_clips
 from tests.operators import Operators
@@ -30,3 +31,10 @@ def test_a_search_waits_once_a_token_whatever_the_number_of_clips(search):
     with Operators() as counted:
         search(members)
     assert 0 < counted.waits <= captioner.tokenizer.max_words
+
+
+def test_torch_can_count_a_steps_arithmetic():
+    module, (batch, *_) = built(APML, decoders=DECODERS), random_batch(3)
+    with FlopCounterMode(display=False) as counter:
+        module.objective(batch)["loss"].backward()
+    assert counter.get_total_flops() > 0

@@ -63,10 +63,8 @@ def sum_over_chunks(loss: ChunkLoss, decoders: Sequence[LazyLogits]) -> Tensor:
     states = [decoder.states for decoder in decoders]
     weights = [weight for decoder in decoders for weight in decoder.head.parameters() if weight.requires_grad]
     if not (torch.is_grad_enabled() and any(each.requires_grad for each in (*states, *weights))):
-        chunks = decoders[0].chunks()
-        return torch.stack([loss([decoder.compute(tokens) for decoder in decoders], tokens) for tokens in chunks]).sum(
-            0
-        )
+        totals = [loss([decoder.compute(tokens) for decoder in decoders], tokens) for tokens in decoders[0].chunks()]
+        return torch.stack(totals).sum(0)
     return _SumOverChunks.apply(loss, decoders, *states, *weights)
 
 
@@ -80,6 +78,7 @@ class _SumOverChunks(torch.autograd.Function):
         for tokens in decoders[0].chunks():
             states = [decoder.states[tokens].detach().requires_grad_() for decoder in decoders]
             with torch.enable_grad():
+                states = [each.view_as(each) for each in states]  # FlopCounterMode's hooks cannot take leaves
                 logits = [decoder.of_states(each, tokens) for decoder, each in zip(decoders, states, strict=True)]
                 with torch.autocast(states[0].device.type, enabled=False):
                     terms = loss(logits, tokens)

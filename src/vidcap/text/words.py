@@ -47,7 +47,9 @@ def tokenize(sentence: str, language: str, version: int = 1) -> list[str]:
     text = unicodedata.normalize("NFC", sentence.lower()).replace("’", "'")
     if language == "zh":
         text = _SPACE_BESIDE_CHINESE.sub("", text)
-    words = [match[0] for match in _WORD_V2.finditer(text)]
+    words = []
+    for chunk in text.split():  # most are plain words, which the slow pattern can skip
+        words += [chunk] if chunk.isalnum() else [match[0] for match in _WORD_V2.finditer(chunk)]
     if language == "zh":
         return [piece for word in words for piece in _jieba().cut(word)]
     return words
