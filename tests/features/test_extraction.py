@@ -2,6 +2,7 @@ import json
 import os
 import shutil
 import signal
+import threading
 from pathlib import Path
 
 import numpy as np
@@ -71,6 +72,20 @@ def filled(spec, clips, views=0, frames=4):
     features = FeatureSet({"x": spec}, frames, clips, [views] * len(clips), Path(), len(clips))
     features.fill(Worker(CPU))
     return features
+
+
+def test_other_features_of_the_same_clips_need_not_wait_for_an_extraction(monkeypatch):
+    clips, forward = noise_clips(1), WholeClip.forward
+    other = threading.Thread(target=filled, args=(BRIGHTNESS, clips))
+
+    def slow_forward(self, pixels):
+        other.start()
+        other.join(timeout=20)
+        assert CALLS == [4]
+        return forward(self, pixels)
+
+    monkeypatch.setattr(WholeClip, "forward", slow_forward)
+    filled({"type": f"{__name__}.WholeClip"}, clips)
 
 
 def read(features, index, view=0):

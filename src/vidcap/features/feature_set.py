@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -130,8 +130,8 @@ class FeatureSet:
         computed += [name for name in imported if len(self._files[name]) <= self._most]  # their further views
 
         causes = {}
-        if any(self._lacking(name).any() for name in imported + computed + derived):
-            with self._turn(worker):
+        if unfinished := [name for name in imported + computed + derived if self._lacking(name).any()]:
+            with self._turn(worker, unfinished):
                 if worker.rank == 0:
                     for name in imported:
                         self._import(name)
@@ -151,14 +151,17 @@ class FeatureSet:
         self._meet(worker)
 
     @contextmanager
-    def _turn(self, worker: Worker) -> Iterator[None]:
-        """Wait for any other run that is filling in the same data set, rather than repeat its work."""
+    def _turn(self, worker: Worker, names: list[str]) -> Iterator[None]:
+        """Wait for any other run that is filling in these features of the data set, rather than repeat its work."""
         if worker.count > 1:  # processes that wait for each other must not also wait for another run's
             yield
             return
 
-        lock = cache_dir() / "locks" / digest(str(self._root))
-        with locked(lock, f"another run to finish the features of {self._root}"):
+        locks = {digest([str(self._root), self.stores[name].folder.name]) for name in names}
+        with ExitStack() as stack:
+            for lock in sorted(locks):  # in one order, so that no two runs wait for each other
+                path = cache_dir() / "locks" / lock
+                stack.enter_context(locked(path, f"another run to finish the features of {self._root}"))
             for store in self.stores.values():
                 store.refresh()
             yield
