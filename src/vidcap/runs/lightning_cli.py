@@ -175,6 +175,7 @@ def _quieten() -> None:
         "The `srun` command is available",
         ".*LeafSpec",
         "predict returned None",
+        "Total length of `.*` across ranks is zero",  # ZeroShot's training clips
     ):
         warnings.filterwarnings("ignore", message)
     warnings.filterwarnings("ignore", module="pytorch_lightning.cli")

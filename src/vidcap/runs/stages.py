@@ -40,7 +40,8 @@ class Stages(pl.Callback):
         stages = {"fit": "model setup", "validate": "validation", "test": "test", "predict": "prediction"}
         doing = {"fit": "Training", "validate": "Validating", "test": "Testing", "predict": "Captioning"}
         self.switch_to(stages[stage])
-        announce(doing[stage], trainer.strategy.root_device)
+        if stage != "fit" or trainer.max_epochs != 0:
+            announce(doing[stage], trainer.strategy.root_device)
 
     def on_train_start(self, trainer: pl.Trainer, module: pl.LightningModule) -> None:
         self.switch_to("training")
