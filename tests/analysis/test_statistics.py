@@ -58,10 +58,10 @@ def test_meteors_pseudo_values_are_those_of_the_jar_run_without_each_clip():
     assert found - found.mean() == pytest.approx(3 * (np.mean(without) - np.array(without)))
 
 
-def test_meteor_aligns_the_same_captions_once(own_cache, monkeypatch):
-    scorer = ClipScorer(Scorer(REFERENCES))
-    first = scorer(CAPTIONS, ["METEOR"])["METEOR"]
-    assert scorer(CAPTIONS | {"c3": "a girl"}, ["METEOR"])["METEOR"].mean() > first.mean()
+def test_a_table_needs_no_meteor_for_captions_that_a_run_has_scored(own_cache, monkeypatch):
+    scorer = Scorer(REFERENCES)
+    scored = scorer.scores(CAPTIONS, ["METEOR"])["METEOR"]
+    assert scorer.scores(CAPTIONS | {"c3": "a girl"}, ["METEOR"])["METEOR"] > scored
 
-    monkeypatch.delattr(java, "meteor_statistics")
-    assert (scorer(CAPTIONS, ["METEOR"])["METEOR"] == first).all()
+    monkeypatch.delattr(java, "_ask_meteor")
+    assert ClipScorer(scorer)(CAPTIONS, ["METEOR"])["METEOR"].mean() == pytest.approx(scored)

@@ -4,7 +4,6 @@ CIDEr and ROUGE-L are means over clips. BLEU and METEOR are functions of counts 
 so a clip's contribution is its jackknife pseudo-value.
 """
 
-import contextlib
 from collections.abc import Callable, Iterable, Mapping
 
 import numpy as np
@@ -12,9 +11,6 @@ from numpy.typing import NDArray
 from pycocoevalcap.bleu.bleu_scorer import cook_refs, cook_test
 from pycocoevalcap.rouge.rouge import Rouge
 
-from vidcap.core.errors import VidcapError
-from vidcap.core.files import digest, read_own_json, write_json
-from vidcap.core.paths import cache_dir
 from vidcap.metrics import java
 from vidcap.metrics.scoring import Scorer
 
@@ -59,14 +55,7 @@ class ClipScorer:
         return np.array(counts, dtype=float)
 
     def _meteor_counts(self, tokenized: list[str]) -> Array:
-        """They are kept, as a study would align every run's captions again each time that it prints its table."""
-        path = cache_dir() / "meteor" / f"{digest([tokenized, self._references])}.json"
-        if path.exists():
-            lines = read_own_json(path)
-        else:
-            lines = java.meteor_statistics(tokenized, self._references)
-            with contextlib.suppress(VidcapError):  # a read-only cache only costs time
-                write_json(path, lines)
+        lines = java.meteor_statistics(tokenized, self._references)
         counts = np.array([line.split() for line in lines], dtype=float)
 
         # When METEOR sums the counts, a caption that matches its reference whole and in order adds no chunk.

@@ -5,6 +5,7 @@ one holds an unusual line break. The jars and their arguments here are the same.
 """
 
 import atexit
+import contextlib
 import functools
 import importlib.util
 import os
@@ -17,6 +18,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from vidcap.core.errors import VidcapError, require
+from vidcap.core.files import digest, read_own_json, write_json
+from vidcap.core.paths import cache_dir
 
 TIMEOUT_SECONDS = 300.0
 
@@ -130,18 +133,22 @@ def meteor(captions: Sequence[str], references: Sequence[Sequence[str]]) -> floa
 
 
 def meteor_statistics(captions: Sequence[str], references: Sequence[Sequence[str]]) -> list[str]:
-    """For each tokenized caption, a line that counts its words, its matches and their chunks."""
+    """For each tokenized caption, a line that counts its words, its matches and their chunks.
+
+    This is the slow part, so it is cached: a run asks for its score, and every later table for its interval.
+    """
     lines = []
     for caption, others in zip(captions, references, strict=True):
         fields = [text.replace("|||", "").replace("  ", " ") for text in ("SCORE", *others, caption)]
         lines.append(" ||| ".join(fields))
-    return _align(tuple(lines))
 
-
-@functools.lru_cache(maxsize=1)
-def _align(lines: tuple[str, ...]) -> list[str]:
-    """This is the slow part, and a comparison asks twice: for the score and for its interval."""
-    return _ask_meteor(lines, len(lines))
+    path = cache_dir() / "meteor" / f"{digest(lines)}.json"
+    if path.exists():
+        return read_own_json(path)
+    statistics = _ask_meteor(lines, len(lines))
+    with contextlib.suppress(VidcapError):  # a read-only cache only costs time
+        write_json(path, statistics)
+    return statistics
 
 
 def _ask_meteor(lines: Sequence[str], count: int) -> list[str]:
