@@ -6,6 +6,6 @@ model:
     dropout: 0.4
     learning_rate: 4e-3
     weight_decay: 0.2
-    consensus: 128
+    consensus: 384
 trainer:
   max_epochs: 5

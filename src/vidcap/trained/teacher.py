@@ -43,8 +43,11 @@ class Teacher:
         for model in self.models:
             model.captioner.to(device)
         found = []
-        for batch in progress(data.plain_batches(split), f"Captioning the {split} clips with the teacher", "batch"):
-            found += self._of_batch(batch.clips, max(count, KEPT), device)
+        label = f"Captioning the {split} clips with the teacher"
+        with progress(None, label, "clip", total=len(data.fingerprints[split])) as shown:
+            for batch in data.plain_batches(split):
+                found += self._of_batch(batch.clips, max(count, KEPT), device)
+                shown.update(len(batch.clips.ids))
         return [captions[:count] for captions in found]
 
     @torch.no_grad()
