@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from tests import textbook
-from tests.helpers import EXAMPLE, assert_close, built, load, random_batch, random_clips, same_weights
+from tests.helpers import EXAMPLE, assert_close, built, in_subprocess, load, random_batch, random_clips, same_weights
 from vidcap.decoding.search import Search
 from vidcap.inference import VideoCaptioner
 from vidcap.methods import Distillation
@@ -13,6 +13,22 @@ from vidcap.trained import TrainedModel
 
 TEACHER = load(EXAMPLE / "expected.json")["apml"]["run"]
 STUDENT = ["run", "base.yaml", "model=Distillation", f"model.teachers=[{TEACHER}]", "model.teacher_consensus=6"]
+WATCHED = """
+import json
+from pathlib import Path
+from unittest import mock
+
+from vidcap.methods import Distillation
+from vidcap.trained.teacher import Teacher
+
+
+class Student(Distillation):
+    def on_fit_start(self):
+        with mock.patch.object(Teacher, "_of_batch", autospec=True, side_effect=Teacher._of_batch) as search:
+            super().on_fit_start()
+        searched = [clip for call in search.call_args_list for clip in call.args[1].ids]
+        Path(f"rank{self.global_rank}.json").write_text(json.dumps({"targets": self.targets, "searched": searched}))
+"""
 
 
 def test_the_loss_is_the_mean_cross_entropy_of_the_teachers_captions():
@@ -49,6 +65,23 @@ def test_a_student_learns_the_teachers_captions_of_clips_that_have_none(example,
 
     shutil.copy("student/checkpoints/best.ckpt", Path(TEACHER, "checkpoints/best.ckpt"))
     assert "inputs have changed" in vidcap(*STUDENT, *options, "run_dir=student", fails=True)
+
+
+@pytest.mark.slow
+def test_two_processes_share_the_teachers_search_and_each_gets_all_captions(example):
+    Path("watched.py").write_text(WATCHED)
+    arguments = [*STUDENT, "model=watched.Student", "data.labelled_clips=5", "data.eval_batch_size=2", "--no-test"]
+
+    def run(name, *settings):
+        shutil.rmtree("cache/teachers", ignore_errors=True)
+        in_subprocess(*arguments, "trainer.max_epochs=1", f"run_dir={name}", *settings)
+
+    run("one", "trainer.devices=1")
+    alone = load("rank0.json")
+    run("two", "trainer.accelerator=cpu", "trainer.devices=2", "trainer.strategy=ddp")
+    first, second = load("rank0.json"), load("rank1.json")
+    assert first["targets"] == second["targets"] == alone["targets"]
+    assert sorted(first["searched"] + second["searched"]) == sorted(alone["searched"]) and second["searched"]
 
 
 @pytest.mark.parametrize(

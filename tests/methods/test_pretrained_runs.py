@@ -57,6 +57,7 @@ def test_a_run_learns_resumes_exports_and_joins_an_ensemble(tiny, vidcap, monkey
     arguments = ["run", "lora_folder", *tiny, "model.learning_rate=0.02", "model.dropout=0.1", "model.consensus=4"]
     vidcap(*arguments, "run_dir=whole")
     vidcap("run", "zero_shot_folder", *tiny, "run_dir=untrained")
+    assert "Validating on" in vidcap.err and "Training on" not in vidcap.err
     perplexity = [load(f"{run}/results.json")["figures"]["perplexity"] for run in ("whole", "untrained")]
     assert perplexity[0] < perplexity[1] / 2
     assert "zero_shot_folder" in vidcap("compare", "untrained", "whole", "--split", "val")

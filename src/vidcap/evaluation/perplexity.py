@@ -6,6 +6,7 @@ import torch
 from torch.nn import functional as F
 
 from vidcap.core.batch import Batch
+from vidcap.core.distributed import gather
 from vidcap.models.captioner import Captioner
 from vidcap.models.decoder import Memory
 
@@ -36,10 +37,6 @@ class Perplexity:
             self.clips[name] = total, count
 
     def compute(self) -> float:
-        shares = [self.clips]
-        if torch.distributed.is_available() and torch.distributed.is_initialized():
-            shares *= torch.distributed.get_world_size()
-            torch.distributed.all_gather_object(shares, self.clips)
-        clips = {name: pair for share in shares for name, pair in share.items()}
+        clips = {name: pair for share in gather(self.clips) for name, pair in share.items()}
         totals, tokens = zip(*clips.values(), strict=True)
         return float(torch.tensor(math.fsum(totals) / sum(tokens)).exp())

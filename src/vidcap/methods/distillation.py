@@ -8,6 +8,7 @@ from torch import Tensor
 
 from vidcap.core.batch import Batch, Clips, DataInfo, Needs
 from vidcap.core.errors import require, require_at_least
+from vidcap.features.feature_set import Worker
 from vidcap.losses.cross_entropy import cross_entropy
 from vidcap.methods.base import CaptionModule, Terms
 from vidcap.models.decoder import Memory
@@ -63,8 +64,9 @@ class Distillation(CaptionModule):
         super().on_fit_start()
         teacher = Teacher(self.teachers, self.teacher_consensus, self.trust)
         self.trained_on |= teacher.trained_on
+        worker = Worker(self.device, self.global_rank, self.trainer.world_size)
         for split in ("train", "unlabelled") if self.use_unlabelled else ("train",):
-            self.targets[split] = teacher.captions(self.data, split, self.teacher_captions, self.device)
+            self.targets[split] = teacher.captions(self.data, split, self.teacher_captions, worker)
 
     def objective(self, batch: Batch) -> Terms:
         assert batch.captions is not None

@@ -6,12 +6,12 @@ Those with a run return its folder on the main process, and None on the others.
 import logging
 
 import pytorch_lightning as pl
-import torch
 from torch.utils.data import DataLoader
 
 from vidcap.annotations.predictions import write_captions
 from vidcap.core.checkpoint_files import BEST, read_checkpoint
 from vidcap.core.devices import announce
+from vidcap.core.distributed import gather
 from vidcap.core.errors import require
 from vidcap.core.files import write_json
 from vidcap.metrics.java import check_java
@@ -103,9 +103,7 @@ def _review(session: Session) -> None:
 
 
 def _write_predictions(session: Session, batches: list[dict[str, str]]) -> None:
-    shares = [batches] * session.trainer.world_size
-    if session.trainer.world_size > 1:
-        torch.distributed.all_gather_object(shares, batches)
+    shares = gather(batches)
     if not session.main_process:
         return
     captions: dict[str, str] = {}

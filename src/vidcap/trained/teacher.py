@@ -7,10 +7,12 @@ from dataclasses import replace
 import torch
 
 from vidcap.core.batch import Clips, DataInfo, DataSummary
+from vidcap.core.distributed import gather
 from vidcap.core.errors import require
 from vidcap.core.files import digest, digest_files, read_own_json, write_json
 from vidcap.core.paths import cache_dir
 from vidcap.core.progress import progress
+from vidcap.features.feature_set import Worker
 from vidcap.features.sources import check_same_features
 from vidcap.trained.locations import weights_file
 from vidcap.trained.model import TrainedModel
@@ -38,17 +40,19 @@ class Teacher:
             check_same_features(model.data.recipes, offered, model.name, "the data")
             require(model.data.language == data.language, f"{model.name} is for the language {model.data.language}")
 
-    def captions(self, data: DataSummary, split: str, count: int, device: torch.device) -> list[list[str]]:
-        """The best `count` for each clip, in the split's order."""
+    def captions(self, data: DataSummary, split: str, count: int, worker: Worker) -> list[list[str]]:
+        """The best `count` for each clip, in the split's order. Under DDP, the processes take turns at the batches."""
         for model in self.models:
-            model.captioner.to(device)
-        found = []
+            model.captioner.to(worker.device)
+        own = {}
         label = f"Captioning the {split} clips with the teacher"
         with progress(None, label, "clip", total=len(data.fingerprints[split])) as shown:
-            for batch in data.plain_batches(split):
-                found += self._of_batch(batch.clips, max(count, KEPT), device)
+            for number, batch in enumerate(data.plain_batches(split)):
+                if number % worker.count == worker.rank:
+                    own[number] = self._of_batch(batch.clips, max(count, KEPT), worker.device)
                 shown.update(len(batch.clips.ids))
-        return [captions[:count] for captions in found]
+        batches = {number: found for share in gather(own) for number, found in share.items()}
+        return [captions[:count] for number in sorted(batches) for captions in batches[number]]
 
     @torch.no_grad()
     def _of_batch(self, clips: Clips, count: int, device: torch.device) -> list[list[str]]:
