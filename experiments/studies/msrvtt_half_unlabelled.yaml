@@ -13,7 +13,7 @@ arms:
     decode: "@supervised"
     set: {model.consensus: 64}
   distilled_labelled:
-    set:
+    set: &labelled
       <<: &student
         model.class_path: vidcap.methods.Distillation
         model.init_from: "@supervised"
@@ -26,7 +26,23 @@ arms:
       model.teacher_captions: 8
       data.batch_size: 160
   distilled:
-    set:
+    set: &unlabelled
       <<: *student
       data.batch_size: 32
       data.unlabelled_batch_size: 128
+  teacher_consensus_256:
+    decode: "@supervised"
+    set: {model.consensus: 256}
+  distilled_labelled_256:
+    set:
+      <<:
+        - &stronger
+          model.teacher_consensus: 256
+          model.dropout: 0.4
+          model.learning_rate: 2e-3
+          data.steps_per_epoch: 500
+        - *labelled
+  distilled_256:
+    set:
+      <<: [*stronger, *unlabelled]
+      model.teacher_captions: 4
