@@ -8,7 +8,7 @@ TORCH := ^torch(vision)?==
 
 OLDEST_PYTHON ?= 3.11
 NEWEST_PYTHON ?= 3.15
-CORNER_TESTS ?= tests/test_end_to_end.py tests/video tests/features/test_backbones.py tests/annotations/test_layouts.py
+CORNER_TESTS ?= tests/test_end_to_end.py tests/video tests/features/test_backbones.py tests/readers/test_layouts.py
 
 .PHONY: install experiment study test test-slow test-wheel test-corners lint benchmark check-gpu constraints
 

@@ -8,8 +8,8 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 from benchmarks.timing import process_megabytes, seconds
-from vidcap.annotations.records import read_records
 from vidcap.data_modules.selection import group_records
+from vidcap.readers.records import read_records
 
 
 def _measure(path):

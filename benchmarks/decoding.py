@@ -7,13 +7,13 @@ from pycocoevalcap.cider.cider import Cider
 from benchmarks import lengths
 from benchmarks.timing import DEVICE, fewer, interleaved
 from benchmarks.training import MSVD, bart, build, features
-from vidcap.annotations.predictions import read_references
 from vidcap.core.batch import Clips
-from vidcap.core.paths import data_dir
+from vidcap.core.files import data_dir
 from vidcap.decoding.beam import beam_search
 from vidcap.decoding.ensemble import members_of
 from vidcap.methods import Supervised
 from vidcap.metrics.cider import CiderD
+from vidcap.readers.predictions import read_references
 from vidcap.text.words import tokenize
 
 CLIPS_AT_ONCE = 128

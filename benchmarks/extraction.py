@@ -6,13 +6,13 @@ from pathlib import Path
 import torch
 
 from benchmarks.timing import DEVICE, interleaved
-from vidcap.core.paths import data_dir
+from vidcap.core.files import data_dir
 from vidcap.features.backbones import ImageBackbone
 from vidcap.features.batching import CPU_BATCH, GPU_BATCH
 from vidcap.features.extraction import Job, extract
-from vidcap.features.precision import fastest
+from vidcap.features.pretrained import fastest
 from vidcap.features.store import Store
-from vidcap.video.files import find_videos
+from vidcap.readers.videos import find_videos
 
 FRAMES, SIZE, VIEWS = 16, 224, [0, 1, 2]
 MODELS = {  # with their numbers of clips on a CPU

@@ -5,8 +5,8 @@ from torch.nn import functional as F
 
 from benchmarks.timing import DEVICE, fewer, interleaved
 from tests.helpers import SIGLIP
-from vidcap.features.actions import kinetics_classes
-from vidcap.features.prompts import PROMPT, TextEncoder
+from vidcap.features.backbones.video import kinetics_classes
+from vidcap.features.texts import PROMPT, TextEncoder
 
 WORDS = 100 if DEVICE.type == "cpu" else 400
 

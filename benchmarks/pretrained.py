@@ -11,7 +11,7 @@ from vidcap.decoding import sampling
 from vidcap.decoding.ensemble import members_of
 from vidcap.features.sources import build_source, make_recipes
 from vidcap.methods import APML, Supervised
-from vidcap.models.lora import PROMPT, TARGETS
+from vidcap.models.vlm.lora import PROMPT, TARGETS
 from vidcap.text.pretrained import question
 
 MODEL = "HuggingFaceTB/SmolVLM2-256M-Video-Instruct"

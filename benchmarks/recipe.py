@@ -14,7 +14,7 @@ from pathlib import Path
 from benchmarks.release import RELEASE, check_out, side_by_side
 from benchmarks.timing import seconds
 from tests.helpers import REPOSITORY
-from vidcap.core.paths import data_dir
+from vidcap.core.files import data_dir
 
 KEPT = REPOSITORY / "build" / "recipe"
 SEARCHES = ("Consensus of 128, the ensemble", "Consensus of 128, as the recipe tests", "The same, ours of 64")

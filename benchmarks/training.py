@@ -12,7 +12,7 @@ from benchmarks.timing import DEVICE, fewer, interleaved, profile
 from tests import textbook
 from tests.helpers import data_info
 from vidcap.core.batch import Batch, Captions, Clips
-from vidcap.features.precision import fastest
+from vidcap.features.pretrained import fastest
 from vidcap.methods import APML, SCSSL, Supervised
 
 SIZE, K = 768, 10

@@ -13,24 +13,23 @@ from torch.utils.data import DataLoader, DistributedSampler
 from vidcap.core.batch import Batch, Clips, DataInfo, DataSummary, Needs
 from vidcap.core.clip import Clip
 from vidcap.core.devices import default_device
-from vidcap.core.errors import require, require_at_least
+from vidcap.core.files import cache_dir, data_dir
 from vidcap.core.parts import Spec
-from vidcap.core.paths import cache_dir, data_dir
 from vidcap.data_modules import selection
 from vidcap.data_modules.batches import CaptionPacker, PlainBatches, TrainingBatches, shown
 from vidcap.data_modules.content import content_hashes
 from vidcap.data_modules.corpus import Corpus
 from vidcap.data_modules.download import writable
 from vidcap.data_modules.loading import BatchCounter, ReadAhead
+from vidcap.errors import require, require_at_least
 from vidcap.features.feature_set import FeatureSet, Worker
-from vidcap.features.sentences import embed_missing, sentence_store
 from vidcap.features.sources import as_available, make_recipes, reads_videos, without_files
 from vidcap.features.store import Store
+from vidcap.features.texts import embed_missing, sentence_store
 from vidcap.metrics.scoring import check_language
 from vidcap.text.languages import language_code
 from vidcap.text.tokenizer import Tokenizer
-from vidcap.text.training import check_spaces, check_vocabulary, learn_vocabulary
-from vidcap.text.vocabulary import SPECIAL_WORDS
+from vidcap.text.vocabulary import SPECIAL_WORDS, check_spaces, check_vocabulary, learn_vocabulary
 
 log = logging.getLogger(__name__)
 

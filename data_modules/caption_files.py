@@ -4,9 +4,9 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-from vidcap.annotations.cells import as_split
-from vidcap.annotations.decoding import content_suffix
-from vidcap.core.errors import VidcapError, require, some
+from vidcap.errors import VidcapError, require, some
+from vidcap.readers.cells import as_split
+from vidcap.readers.decoding import content_suffix
 
 _SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".parquet")
 _WORDS = ("caption", "captions", "annotation", "annotations", "metadata")

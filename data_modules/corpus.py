@@ -5,10 +5,10 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 
 from vidcap.core.clip import Clip
-from vidcap.core.errors import VidcapError, require, some
 from vidcap.core.files import digest, digest_files
 from vidcap.data_modules.account import SPLITS
 from vidcap.data_modules.batches import Split
+from vidcap.errors import VidcapError, require, some
 from vidcap.features.feature_set import FeatureSet, Worker
 from vidcap.features.sources import check_same_features
 

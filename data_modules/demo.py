@@ -8,11 +8,10 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from vidcap.core.clip import Clip
-from vidcap.core.errors import require_at_least
-from vidcap.core.files import replacing
-from vidcap.core.paths import cache_dir
+from vidcap.core.files import cache_dir, replacing
 from vidcap.core.progress import progress
 from vidcap.data_modules.base import CaptionDataModule
+from vidcap.errors import require_at_least
 
 SIDE = 96
 FRAMES = 24

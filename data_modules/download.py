@@ -11,9 +11,9 @@ import zipfile
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from vidcap.core.errors import VidcapError, require
 from vidcap.core.files import locked
 from vidcap.core.progress import progress
+from vidcap.errors import VidcapError, require
 
 
 def writable(folder: Path) -> bool:

@@ -4,19 +4,19 @@ import logging
 from pathlib import Path
 from typing import Any
 
-from vidcap.annotations.cells import as_split
-from vidcap.annotations.columns import Columns, check_named
-from vidcap.annotations.ids import COMMON_SUFFIXES, source_video, without_suffix
-from vidcap.annotations.names import parts_of
-from vidcap.annotations.records import Record, read_caption_file
-from vidcap.annotations.times import Segment, segment_id
 from vidcap.core.clip import Clip
-from vidcap.core.errors import VidcapError, require, require_share, some
 from vidcap.data_modules.account import account_of, splits_by_source
 from vidcap.data_modules.base import CaptionDataModule
 from vidcap.data_modules.caption_files import Listing, find_listings
 from vidcap.data_modules.selection import group_records, hold_out
-from vidcap.video.files import VideoIndex
+from vidcap.errors import VidcapError, require, require_share, some
+from vidcap.readers.cells import as_split
+from vidcap.readers.columns import Columns, check_named
+from vidcap.readers.ids import COMMON_SUFFIXES, source_video, without_suffix
+from vidcap.readers.names import parts_of
+from vidcap.readers.records import Record, read_caption_file
+from vidcap.readers.times import Segment, segment_id
+from vidcap.readers.videos import VideoIndex
 
 log = logging.getLogger(__name__)
 

@@ -5,15 +5,14 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from vidcap.core.clip import Clip
-from vidcap.core.errors import VidcapError
 from vidcap.core.files import digest, digest_files
 from vidcap.core.progress import progress
 from vidcap.data_modules.account import splits_by_source
 from vidcap.data_modules.base import CaptionDataModule
+from vidcap.errors import VidcapError
 from vidcap.features.importers import FeatureFile, ImportOptions
 from vidcap.features.sources import import_files
-from vidcap.video.frame_folders import frame_files
-from vidcap.video.reader import UnreadableVideo, read_frames
+from vidcap.video.reader import UnreadableVideo, frame_files, read_frames
 
 
 class Inspection:

@@ -4,16 +4,15 @@ import logging
 from pathlib import Path
 from typing import Any
 
-from vidcap.annotations import ids
-from vidcap.annotations.records import read_records
 from vidcap.core.clip import Clip
-from vidcap.core.errors import require
-from vidcap.core.files import read_own_json
-from vidcap.core.paths import data_dir
+from vidcap.core.files import data_dir, read_own_json
 from vidcap.data_modules.base import CaptionDataModule
 from vidcap.data_modules.download import download, unpack
 from vidcap.data_modules.selection import group_records
-from vidcap.video.files import VideoIndex
+from vidcap.errors import require
+from vidcap.readers import ids
+from vidcap.readers.records import read_records
+from vidcap.readers.videos import VideoIndex
 
 log = logging.getLogger(__name__)
 

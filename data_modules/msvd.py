@@ -3,15 +3,15 @@
 from pathlib import Path
 from typing import Any
 
-from vidcap.annotations import ids
-from vidcap.annotations.columns import Columns, check_named
-from vidcap.annotations.records import Record, read_caption_file
 from vidcap.core.clip import Clip
-from vidcap.core.errors import require
 from vidcap.data_modules.base import CaptionDataModule
 from vidcap.data_modules.download import download, unpack
 from vidcap.data_modules.selection import group_records
-from vidcap.video.files import VideoIndex
+from vidcap.errors import require
+from vidcap.readers import ids
+from vidcap.readers.columns import Columns, check_named
+from vidcap.readers.records import Record, read_caption_file
+from vidcap.readers.videos import VideoIndex
 
 
 class MSVD(CaptionDataModule):

@@ -1,15 +1,15 @@
 """Other data sets and plain folders, as pools of unlabelled clips."""
 
-from vidcap.annotations.ids import source_video, without_suffix
 from vidcap.core.clip import Clip
-from vidcap.core.errors import require
 from vidcap.core.parts import Family, Spec
 from vidcap.data_modules.base import CaptionDataModule
 from vidcap.data_modules.demo import Demo
 from vidcap.data_modules.msrvtt import MSRVTT, MSRVTT1k
 from vidcap.data_modules.msvd import MSVD
 from vidcap.data_modules.vatex import VATEX
-from vidcap.video.files import find_videos, preference
+from vidcap.errors import require
+from vidcap.readers.ids import source_video, without_suffix
+from vidcap.readers.videos import find_videos, preference
 
 
 class Videos(CaptionDataModule):

@@ -7,14 +7,14 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from vidcap.annotations.columns import Columns
-from vidcap.annotations.decoding import read_text
-from vidcap.annotations.ids import without_suffix
-from vidcap.annotations.names import NameIndex
-from vidcap.annotations.records import Record, read_caption_file
 from vidcap.core.clip import Clip
-from vidcap.core.errors import VidcapError, require, some
 from vidcap.core.files import digest
+from vidcap.errors import VidcapError, require, some
+from vidcap.readers.columns import Columns
+from vidcap.readers.decoding import read_text
+from vidcap.readers.ids import without_suffix
+from vidcap.readers.names import NameIndex
+from vidcap.readers.records import Record, read_caption_file
 
 log = logging.getLogger(__name__)
 

@@ -3,14 +3,14 @@
 import re
 from typing import Any, Literal
 
-from vidcap.annotations.ids import source_video
-from vidcap.annotations.records import read_records
 from vidcap.core.clip import Clip
-from vidcap.core.errors import require, require_at_least, some
 from vidcap.data_modules.base import CaptionDataModule
 from vidcap.data_modules.download import download
 from vidcap.data_modules.selection import group_records, hold_out
-from vidcap.video.files import VideoIndex
+from vidcap.errors import require, require_at_least, some
+from vidcap.readers.ids import source_video
+from vidcap.readers.records import read_records
+from vidcap.readers.videos import VideoIndex
 
 _FILES = {
     "training": "vatex_training_v1.0.json",

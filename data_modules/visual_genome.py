@@ -14,16 +14,15 @@ from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 from torchvision.ops import box_iou
 
-from vidcap.annotations.decoding import parse_json, read_text
-from vidcap.core.errors import VidcapError, require, require_at_least, require_share
-from vidcap.core.files import digest, digest_files
-from vidcap.core.paths import data_dir
+from vidcap.core.files import data_dir, digest, digest_files
 from vidcap.core.progress import progress
 from vidcap.core.scene_graphs import MAX_LABELS, MAX_RELATIONS
-from vidcap.features.detector import COLOURS, Detector
+from vidcap.errors import VidcapError, require, require_at_least, require_share
+from vidcap.features.backbones.detector import COLOURS, Detector
+from vidcap.features.backbones.scene_graph import DETR
 from vidcap.features.pretrained import weights_digest
-from vidcap.features.scene_graph import DETR
 from vidcap.features.store import Store, keys_of
+from vidcap.readers.decoding import parse_json, read_text
 
 SLOTS = 24  # the most objects an image
 MIN_OVERLAP = 0.5

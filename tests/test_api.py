@@ -10,7 +10,7 @@ import torch
 
 import vidcap as api
 from tests.helpers import EXAMPLE, REPOSITORY, load
-from vidcap.core.errors import VidcapError
+from vidcap.errors import VidcapError
 from vidcap.video.reader import read_frames
 
 EXPECTED = load(EXAMPLE / "expected.json")["apml"]

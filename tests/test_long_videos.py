@@ -8,8 +8,7 @@ import pytest
 from tests.helpers import EXAMPLE, grey_frames, load, write_video
 from vidcap.inference import VideoCaptioner
 from vidcap.text.subtitles import Cue, as_srt, as_vtt, merged
-from vidcap.video.duration import seconds, windows
-from vidcap.video.reader import read_frames
+from vidcap.video.reader import read_frames, seconds, windows
 
 RUN = load(EXAMPLE / "expected.json")["apml"]["run"]
 

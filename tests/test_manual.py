@@ -11,7 +11,7 @@ import yaml
 from tests.helpers import REPOSITORY, SMALL, TINY, noise_video, user_folder
 from vidcap.cli.arguments import build_parser
 from vidcap.cli.training import LIGHTNING_COMMANDS
-from vidcap.runs.config import load_experiment, merge, parse_override
+from vidcap.config.experiment import load_experiment, merge, parse_override
 from vidcap.runs.decode import check_overrides
 from vidcap.runs.identity import completed
 from vidcap.studies.jobs import make_jobs

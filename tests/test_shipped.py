@@ -11,13 +11,13 @@ import pytest
 import torch
 
 from tests.tiny_models import SIZE, tiny_vision_language_model
+from vidcap.config.experiment import load_experiment, parse_override
+from vidcap.config.yaml_files import catalogue, summary
 from vidcap.core.batch import Batch, Captions, Clips
 from vidcap.core.parts import import_class
 from vidcap.core.scene_graphs import SceneGraphs
 from vidcap.methods import SCST, CaptionModule, Distillation, SemiSupervised
-from vidcap.runs.config import load_experiment, parse_override
 from vidcap.runs.identity import completed
-from vidcap.runs.yaml_files import catalogue, summary
 from vidcap.studies.jobs import make_jobs
 from vidcap.studies.plan import load_study
 

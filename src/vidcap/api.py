@@ -9,15 +9,15 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from vidcap.analysis.trials import PredictionFiles
 from vidcap.core.clip import Clip
-from vidcap.core.errors import VidcapError, require, some
+from vidcap.errors import VidcapError, require, some
 from vidcap.evaluation.measures import parse_measures
 from vidcap.metrics.scoring import Scorer, check_language
+from vidcap.readers.videos import VideoIndex
+from vidcap.reports import comparison, tables
+from vidcap.reports.trials import PredictionFiles
 from vidcap.runs.folder import RunFolder
-from vidcap.studies import comparison, tables
 from vidcap.text.languages import language_code
-from vidcap.video.files import VideoIndex
 
 Place = str | os.PathLike[str]
 

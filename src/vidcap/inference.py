@@ -13,23 +13,22 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from vidcap.config.experiment import make_importable
+from vidcap.core.ahead import map_ahead
 from vidcap.core.batch import Clips
 from vidcap.core.devices import default_device
-from vidcap.core.errors import VidcapError, require, require_at_least
 from vidcap.core.progress import progress
 from vidcap.decoding.ensemble import Member
+from vidcap.errors import VidcapError, require, require_at_least
 from vidcap.features.live import LiveFeatures, Pixels
-from vidcap.models.chat_model import ChatModel
-from vidcap.models.lora import PROMPT
-from vidcap.runs.config import make_importable
+from vidcap.models.vlm.chat_model import ChatModel
+from vidcap.models.vlm.lora import PROMPT
 from vidcap.runs.folder import RunFolder
 from vidcap.text.subtitles import Cue, merged
 from vidcap.trained import TrainedModel
 from vidcap.trained.export_files import is_exported
 from vidcap.trained.locations import config_folder, locate
-from vidcap.video.ahead import map_ahead
-from vidcap.video.duration import seconds, windows
-from vidcap.video.reader import Frames, Segment, UnreadableVideo, read_frames
+from vidcap.video.reader import Frames, Segment, UnreadableVideo, read_frames, seconds, windows
 
 CLIPS_AT_ONCE = 16
 ZERO_SHOT_FRAMES = 4

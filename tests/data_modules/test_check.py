@@ -6,7 +6,7 @@ import pytest
 
 from tests.helpers import noise_video, user_folder
 from vidcap.cli.arguments import build_parser
-from vidcap.core.errors import VidcapError
+from vidcap.errors import VidcapError
 
 
 def run(*arguments):

@@ -11,10 +11,10 @@ import pytest
 
 from tests.helpers import SMALL, SMALL_BERT, load, noise_video, user_folder
 from tests.server import serving
-from vidcap.core.errors import VidcapError
 from vidcap.data_modules import MSRVTT, MSVD, Folder, MSRVTT1k, base
 from vidcap.data_modules.download import download, unpack
 from vidcap.data_modules.selection import keep_listed
+from vidcap.errors import VidcapError
 
 QUICK = [*SMALL, "trainer.max_epochs=1", "data.min_word_count=1", "run_dir=run", "--no-test"]
 

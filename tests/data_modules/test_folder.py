@@ -5,10 +5,10 @@ from pathlib import Path
 
 import pytest
 
-from vidcap.core.errors import VidcapError
 from vidcap.data_modules import VATEX, Folder
 from vidcap.data_modules.pools import Videos
 from vidcap.data_modules.selection import keep_listed, without_leaks
+from vidcap.errors import VidcapError
 
 
 def folder(files, root="mine"):

@@ -8,7 +8,7 @@ import torch
 from tests.helpers import EXAMPLE, SMALL_BERT, load
 from vidcap.core.clip import Clip
 from vidcap.evaluation.measures import Measure
-from vidcap.features import precision
+from vidcap.features import pretrained as precision
 from vidcap.video.reader import read_frames
 from vidcap.video.views import Framing
 

@@ -9,10 +9,10 @@ import torch
 import transformers
 from safetensors.torch import load_file, save_file
 
-from vidcap.core.errors import VidcapError
+from vidcap.errors import VidcapError
 from vidcap.features.backbones import ImageBackbone
-from vidcap.features.scene_graph import SceneGraphBackbone
-from vidcap.features.video_model import VideoBackbone
+from vidcap.features.backbones.scene_graph import SceneGraphBackbone
+from vidcap.features.backbones.video import VideoBackbone
 
 SMALL = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
 VISION = SMALL | {"image_size": 32, "patch_size": 16}

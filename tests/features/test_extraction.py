@@ -13,9 +13,10 @@ from PIL import Image
 from tests.helpers import SMALL, grey_frames, noise_video, same_weights, user_folder, write_video
 from tests.video.test_pictures import HLG, UPRIGHT, write_hdr, write_turned
 from vidcap.core.clip import Clip
-from vidcap.core.errors import VidcapError
 from vidcap.core.files import digest_files
-from vidcap.features import batching, corrections, unstored
+from vidcap.errors import VidcapError
+from vidcap.features import batching, unstored
+from vidcap.features import migrations as corrections
 from vidcap.features.backbones import Backbone, FrameBackbone
 from vidcap.features.feature_set import FeatureSet, Worker
 from vidcap.features.sources import make_recipes

@@ -6,7 +6,7 @@ import torch
 
 from tests.features.test_extraction import BRIGHTNESS, filled, noise_clips, read
 from vidcap.core.clip import Clip
-from vidcap.core.errors import VidcapError
+from vidcap.errors import VidcapError
 
 ROWS = np.arange(1.0, 9.0)[:, None] * np.ones(3)  # 8 frames, of which 4 are sampled: 2, 4, 6, 8
 TWO = [Clip("a", "train", row=0), Clip("b", "train", aliases=("vid2",), row=1)]

@@ -3,8 +3,9 @@ import torch
 from torch.nn import functional as F
 
 from tests.helpers import SIGLIP, tiny_image_text_model
-from vidcap.features import precision, short_padding
-from vidcap.features.prompts import embed_phrases
+from vidcap.features import pretrained as precision
+from vidcap.features import short_padding
+from vidcap.features.texts import embed_phrases
 
 WORDS = ["basketball", "cartoon", "kitchen", "minecraft", "spongebob", "slicing", "guitar", "politician", "blue", "cat"]
 

@@ -7,7 +7,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from vidcap.core.errors import VidcapError
+from vidcap.errors import VidcapError
 from vidcap.features.store import Store, keys_of
 
 

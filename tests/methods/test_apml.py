@@ -12,7 +12,7 @@ from tests.helpers import assert_close, built, gradients, random_batch
 from vidcap.evaluation.masks import mask_accuracy
 from vidcap.losses import apml, apml_closed_form, logits
 from vidcap.methods import APML, Supervised
-from vidcap.models.dropout import Dropout
+from vidcap.models.decoder import Dropout
 from vidcap.models.masking import Mask
 
 TRANSFORMER = {"type": "transformer", "layers": 2, "heads": 2}

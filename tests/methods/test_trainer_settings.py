@@ -8,8 +8,8 @@ import pytorch_lightning as pl
 import torch
 
 from tests.helpers import EXAMPLE_DATA
-from vidcap.core.errors import VidcapError
 from vidcap.data_modules import Folder
+from vidcap.errors import VidcapError
 from vidcap.methods import APML, SCSSL, Supervised
 
 pytestmark = pytest.mark.usefixtures("example")

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from pycocoevalcap.cider.cider import Cider
 
 from tests.helpers import in_subprocess
-from vidcap.core.errors import VidcapError
+from vidcap.errors import VidcapError
 from vidcap.metrics import java
 from vidcap.metrics.caption_scores import CaptionScores
 from vidcap.metrics.cider import CiderD

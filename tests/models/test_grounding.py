@@ -21,7 +21,7 @@ from tests.helpers import (
 )
 from vidcap.decoding.beam import beam_search
 from vidcap.decoding.ensemble import members_of
-from vidcap.features.prompts import embed_phrases
+from vidcap.features.texts import embed_phrases
 from vidcap.methods import Supervised
 from vidcap.models.grounding import Grounding
 

@@ -15,12 +15,12 @@ from vidcap.core.batch import Batch, Clips, DataInfo
 from vidcap.decoding import sampling
 from vidcap.decoding.beam import beam_search
 from vidcap.decoding.ensemble import members_of
+from vidcap.features.backbones.visual_tokens import whole_frames
 from vidcap.features.sources import build_source, make_recipes
-from vidcap.features.visual_tokens import whole_frames
 from vidcap.methods import APML, MeanTeacher, Supervised
-from vidcap.models import base_model
 from vidcap.models.decoder import Memory
-from vidcap.models.lora import PROMPT
+from vidcap.models.vlm import base_model
+from vidcap.models.vlm.lora import PROMPT
 from vidcap.text.pretrained import question
 from vidcap.trained.peft_export import write_adapters
 

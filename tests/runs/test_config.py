@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from tests.helpers import TINY
-from vidcap.runs.config import load_experiment, parse_override
+from vidcap.config.experiment import load_experiment, parse_override
 from vidcap.runs.identity import run_folder
 
 

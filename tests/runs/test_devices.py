@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from vidcap.core import devices
-from vidcap.core.errors import VidcapError
+from vidcap.errors import VidcapError
 
 CPU = torch.device("cpu")
 

@@ -12,10 +12,10 @@ from filelock import FileLock
 from tests.helpers import SMALL, load, same_weights, user_folder
 from tests.runs.conftest import only_run, signal_at, write_clips
 from tests.video.test_pictures import UPRIGHT, write_turned
-from vidcap.core.errors import VidcapError
+from vidcap.config.experiment import load_experiment, parse_override
+from vidcap.core import code as code_hash
 from vidcap.core.files import digest
-from vidcap.runs import code_hash
-from vidcap.runs.config import load_experiment, parse_override
+from vidcap.errors import VidcapError
 from vidcap.runs.identity import essentials, run_folder
 from vidcap.runs.metrics_log import read_log
 from vidcap.runs.staleness import check_finished
@@ -195,7 +195,7 @@ def test_the_code_hash_covers_the_users_modules_and_what_they_import(monkeypatch
 
 def test_the_code_hash_covers_all_of_vidcap_that_a_run_imports():
     hashed = {file.resolve() for file in code_hash._vidcap_files()}
-    reporting = ("vidcap.cli", "vidcap.studies", "vidcap.analysis", "vidcap.experiments")
+    reporting = ("vidcap.cli", "vidcap.studies", "vidcap.reports", "vidcap.experiments")
     names = [name for name in sys.modules if name.startswith("vidcap.") and not name.startswith(reporting)]
     assert "vidcap.data_modules.batches" in names
     assert {Path(sys.modules[name].__file__).resolve() for name in names} <= hashed

@@ -12,7 +12,7 @@ import torch
 from tests.helpers import load, same_weights
 from tests.runs.conftest import only_run, write_clips
 from vidcap.cli.training import split_settings
-from vidcap.runs.config import load_experiment, parse_override
+from vidcap.config.experiment import load_experiment, parse_override
 from vidcap.runs.folder import RunFolder
 from vidcap.runs.identity import run_folder
 from vidcap.runs.metrics_log import read_log

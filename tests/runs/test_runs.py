@@ -7,9 +7,9 @@ import torch
 
 from tests.helpers import SMALL, TINY, TINY_SEMI, load, noise_video, same_weights, user_folder, weights
 from tests.runs.conftest import scores
-from vidcap.core.errors import VidcapError
-from vidcap.core.paths import cache_dir
+from vidcap.core.files import cache_dir
 from vidcap.decoding import search
+from vidcap.errors import VidcapError
 from vidcap.methods import APML, CaptionModule, Supervised
 from vidcap.metrics import java
 from vidcap.runs.metrics_log import read_log

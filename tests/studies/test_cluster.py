@@ -9,7 +9,7 @@ import pytest
 import submitit
 import torch
 
-from vidcap.core.errors import VidcapError
+from vidcap.errors import VidcapError
 from vidcap.studies import cluster
 from vidcap.studies.processes import Command
 from vidcap.studies.requeue import RequeuedCommand

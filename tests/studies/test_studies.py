@@ -10,8 +10,8 @@ import pytest
 import yaml
 
 from tests.helpers import REPOSITORY, TINY, TINY_SEMI, command, load
+from vidcap.reports.dashboard import workspace
 from vidcap.runs.metrics_log import read_log
-from vidcap.studies.dashboard import workspace
 
 
 def runs(study):

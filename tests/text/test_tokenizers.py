@@ -7,10 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pycocoevalcap.cider.cider import Cider
 
-from vidcap.core.errors import VidcapError
+from vidcap.errors import VidcapError
 from vidcap.metrics.scoring import Scorer, check_language, scoring_method
-from vidcap.text.subwords import Subwords
-from vidcap.text.vocabulary import Vocabulary
+from vidcap.text.vocabulary import Subwords, Vocabulary
 from vidcap.text.words import tokenize
 from vidcap.trained import TrainedModel
 

@@ -12,7 +12,7 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from tests.helpers import EXAMPLE, load
-from vidcap.core.errors import VidcapError
+from vidcap.errors import VidcapError
 from vidcap.inference import VideoCaptioner
 from vidcap.trained import TrainedModel, locations
 from vidcap.video.reader import read_frames

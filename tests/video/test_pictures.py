@@ -8,7 +8,7 @@ import pytest
 from av.video.reformatter import ColorPrimaries, ColorTrc
 from PIL import Image, ImageOps
 
-from vidcap.video.hdr import tone_map
+from vidcap.video.pictures import tone_map
 from vidcap.video.reader import read_frames
 
 PQ, HLG = ColorTrc.SMPTE2084, ColorTrc.ARIB_STD_B67

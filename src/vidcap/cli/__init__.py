@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from vidcap.cli.arguments import build_parser
 from vidcap.cli.training import LIGHTNING_COMMANDS, lightning, split_settings
-from vidcap.core.errors import VidcapError
+from vidcap.errors import VidcapError
 
 # How torch and NumPy say that an array does not fit in memory, or that its size does not fit in a number.
 _TOO_LARGE = re.compile(

@@ -4,9 +4,8 @@ import argparse
 from pathlib import Path
 
 from vidcap.cli.options import Commands, add_command, add_scoring, prediction_files
-from vidcap.core.errors import require, require_at_least
-from vidcap.core.files import digest
-from vidcap.core.paths import runs_dir
+from vidcap.core.files import digest, runs_dir
+from vidcap.errors import require, require_at_least
 
 
 def register(commands: Commands) -> None:
@@ -22,10 +21,10 @@ def register(commands: Commands) -> None:
 
 
 def analyse(options: argparse.Namespace) -> int:
-    from vidcap.analysis.analyse import analyse
-    from vidcap.analysis.page import write_analysis
-    from vidcap.analysis.trials import read_systems, runs_in
     from vidcap.evaluation.measures import parse_measures
+    from vidcap.reports.analyse import analyse
+    from vidcap.reports.page import write_analysis
+    from vidcap.reports.trials import read_systems, runs_in
 
     require_at_least(0, pictured=options.pictured)
     path, split = Path(options.system), options.split or "test"

@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from vidcap.cli.options import Commands, add_command
-from vidcap.core.errors import require
+from vidcap.errors import require
+from vidcap.readers.videos import find_videos
 from vidcap.text.subtitles import Cue, as_srt, as_vtt, clock
 from vidcap.video.container import UnreadableVideo
-from vidcap.video.duration import declared_seconds
-from vidcap.video.files import find_videos
+from vidcap.video.reader import declared_seconds
 
 if TYPE_CHECKING:
     from vidcap.inference import VideoCaptioner

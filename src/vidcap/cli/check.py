@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from vidcap.cli.options import Commands, add_command, add_file
-from vidcap.core.errors import require
-from vidcap.runs.config import Experiment, load_experiment, parse_override
-from vidcap.runs.yaml_files import catalogue
+from vidcap.config.experiment import Experiment, load_experiment, parse_override
+from vidcap.config.yaml_files import catalogue
+from vidcap.errors import require
 
 if TYPE_CHECKING:
     from vidcap.core.clip import Clip

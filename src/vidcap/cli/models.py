@@ -4,7 +4,7 @@ import argparse
 
 from vidcap.cli.options import Commands, add_command
 from vidcap.cli.output import print_run
-from vidcap.runs.config import parse_override
+from vidcap.config.experiment import parse_override
 
 
 def register(commands: Commands) -> None:

@@ -5,11 +5,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from vidcap.annotations.columns import parse_named
+from vidcap.readers.columns import parse_named
 from vidcap.text.languages import language_code
 
 if TYPE_CHECKING:
-    from vidcap.analysis.trials import PredictionFiles
+    from vidcap.reports.trials import PredictionFiles
 
 Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
 
@@ -63,7 +63,7 @@ def add_scoring(command: argparse.ArgumentParser, required: bool) -> None:
 
 def prediction_files(options: argparse.Namespace) -> "PredictionFiles | None":
     """From the arguments of `add_scoring`, and `--partial`."""
-    from vidcap.analysis.trials import PredictionFiles
+    from vidcap.reports.trials import PredictionFiles
 
     if not options.references:
         return None

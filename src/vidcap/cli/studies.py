@@ -11,13 +11,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from vidcap.cli.options import Commands, add_command, add_file, add_scoring, prediction_files
-from vidcap.core.errors import VidcapError, require, require_at_least
-from vidcap.core.files import digest
-from vidcap.core.paths import runs_dir
-from vidcap.runs.config import parse_override
+from vidcap.config.experiment import parse_override
+from vidcap.core.files import digest, runs_dir
+from vidcap.errors import VidcapError, require, require_at_least
 
 if TYPE_CHECKING:
-    from vidcap.studies.comparison import Comparison
+    from vidcap.reports.comparison import Comparison
     from vidcap.studies.jobs import Job
     from vidcap.studies.plan import Study
 
@@ -121,7 +120,7 @@ def _launcher(options: argparse.Namespace, folder: Path, parameters: dict[str, A
 
 
 def compare(options: argparse.Namespace) -> int:
-    from vidcap.studies import comparison
+    from vidcap.reports import comparison
 
     paths = [Path(path) for path in options.systems]
     split = options.split or "test"
@@ -137,8 +136,8 @@ def compare(options: argparse.Namespace) -> int:
 
 
 def _show(comparison: "Comparison", folder: Path) -> None:
-    from vidcap.studies.report import write_report
-    from vidcap.studies.tables import as_text
+    from vidcap.reports.report import write_report
+    from vidcap.reports.tables import as_text
 
     print(as_text(comparison))
     report = write_report(comparison, folder)
@@ -146,8 +145,8 @@ def _show(comparison: "Comparison", folder: Path) -> None:
 
 
 def dashboard(options: argparse.Namespace) -> int:
+    from vidcap.reports.dashboard import workspace
     from vidcap.runs.wandb_logging import wandb_mode
-    from vidcap.studies.dashboard import workspace
 
     if options.dry_run:
         for section in workspace("entity", options.project).sections:

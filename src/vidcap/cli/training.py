@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 from vidcap.cli.options import Commands, add_command, add_file
 from vidcap.cli.output import print_run
-from vidcap.core.errors import VidcapError, require
-from vidcap.runs.config import IGNORED_KEYS, TOP_KEYS, Experiment, load_experiment, parse_override
-from vidcap.runs.yaml_files import catalogue, summary
+from vidcap.config.experiment import IGNORED_KEYS, TOP_KEYS, Experiment, load_experiment, parse_override
+from vidcap.config.yaml_files import catalogue, summary
+from vidcap.errors import VidcapError, require
 
 LIGHTNING_COMMANDS = {
     "fit": "train (LightningCLI: --config FILE)",

@@ -1,1 +1,1 @@
-"""What every other folder builds on: batches, clips, errors, files and parts named in YAML."""
+"""What every other folder builds on: batches, clips, files, runs' folders and parts named in YAML."""

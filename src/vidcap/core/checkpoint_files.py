@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from vidcap.core.errors import VidcapError, check_format, require
+from vidcap.errors import VidcapError, check_format, require
 
 FORMAT = 2
 BEST = Path("checkpoints/best.ckpt")  # in a run folder

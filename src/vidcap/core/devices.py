@@ -1,13 +1,15 @@
-"""Choosing a device, saying which one a stage uses, and noticing a GPU that torch cannot use."""
+"""Devices: choosing one, saying which one a stage uses, and joining what several have computed."""
 
 import functools
 import logging
 import os
 import subprocess
+from typing import TypeVar
 
 import torch
+from torch import Tensor
 
-from vidcap.core.errors import VidcapError
+from vidcap.errors import VidcapError
 
 _REMEDY = (
     "Install the build of torch and torchvision that suits the GPU and its driver: "
@@ -80,3 +82,20 @@ def _cannot_use(gpu: str, failure: str) -> str:
     if "out of memory" in failure or "busy" in failure:
         return f"{message}. Choose a free GPU with CUDA_VISIBLE_DEVICES"
     return f"{message}. {_REMEDY}"
+
+
+Share = TypeVar("Share")
+
+
+def gather(share: Share) -> list[Share]:
+    """Every process's share, by rank. All of them must call it."""
+    shares = [share]
+    if torch.distributed.is_available() and torch.distributed.is_initialized():
+        shares *= torch.distributed.get_world_size()
+        torch.distributed.all_gather_object(shares, share)
+    return shares
+
+
+def widen(values: Tensor) -> Tensor:
+    """Half precision becomes float32, and double precision stays."""
+    return values.to(torch.promote_types(values.dtype, torch.float32))

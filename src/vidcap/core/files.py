@@ -1,22 +1,40 @@
-"""Writing files so that a crash leaves the old one or the new one, and hashing what is in them."""
+"""Where vidcap keeps files, writing them so that a crash leaves the old or the new one, and hashing them."""
 
 import hashlib
 import json
 import logging
 import os
+import re
 import uuid
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from filelock import FileLock, Timeout
 
-from vidcap.core.errors import VidcapError
-from vidcap.core.paths import cache_dir
+from vidcap.errors import VidcapError
 
 PARTIAL = ".partial"
+
+T = TypeVar("T")
+
+
+def _from_environment(variable: str, default: Path) -> Path:
+    return Path(os.environ.get(variable) or default).expanduser().absolute()
+
+
+def data_dir() -> Path:
+    return _from_environment("VIDCAP_DATA", Path("data"))
+
+
+def cache_dir() -> Path:
+    return _from_environment("VIDCAP_CACHE", _from_environment("XDG_CACHE_HOME", Path("~/.cache")) / "vidcap")
+
+
+def runs_dir() -> Path:
+    return _from_environment("VIDCAP_RUNS", Path("runs"))
 
 
 @contextmanager
@@ -64,7 +82,7 @@ def write_json(path: Path, value: Any) -> None:
 
 
 def read_own_json(path: Path) -> Any:
-    """Read a file that vidcap wrote. Users' files go through `vidcap.annotations`."""
+    """Read a file that vidcap wrote. Users' files go through `vidcap.readers`."""
     try:
         return json.loads(path.read_text(encoding="utf-8"))
     except (OSError, ValueError) as error:
@@ -76,27 +94,62 @@ def digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:32]
 
 
+def cached(kind: str, shaped_by: Any, names: Sequence[str], compute: Callable[[list[str]], Iterable[T]]) -> list[T]:
+    """The answer for each name. `compute` is given those that the cache lacks, and returns what JSON can hold.
+
+    Args:
+        kind: The cache's folder.
+        shaped_by: All else that the answers depend on.
+    """
+    path = cache_dir() / kind / f"{digest([kind, shaped_by])}.json"
+    known: dict[str, T] = {}
+    with suppress(VidcapError):  # a cache that is absent, damaged or read-only only costs time
+        known = read_own_json(path)
+    if lacking := [name for name in dict.fromkeys(names) if name not in known]:
+        known |= zip(lacking, compute(lacking), strict=True)
+        with suppress(VidcapError):
+            write_text(path, json.dumps(known))
+    return [known[name] for name in names]
+
+
 def digest_files(paths: Iterable[Path]) -> dict[Path, str]:
     """Hashes of the files' contents. A file is read again only when its size or times have changed."""
-    by_folder = defaultdict(list)
+    by_folder: dict[Path, list[Path]] = defaultdict(list)
     for path in paths:
         by_folder[path.parent].append(path)
-    digests = {}
-    for folder, members in by_folder.items():
-        memo_path = cache_dir() / "digests" / f"{digest(str(folder.absolute()))}.json"
-        memo = read_own_json(memo_path) if memo_path.exists() else {}
-        changed = False
-        for path in members:
-            try:
-                stat = path.stat()
-                stamp = f"{stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns}"
-                if memo.get(path.name, [None])[0] != stamp:
-                    with path.open("rb") as content:
-                        memo[path.name] = [stamp, hashlib.file_digest(content, "sha256").hexdigest()[:32]]
-                    changed = True
-            except OSError as error:
-                raise VidcapError(f"{path}: cannot read: {error.strerror}") from error
-            digests[path] = memo[path.name][1]
-        if changed:
-            write_text(memo_path, json.dumps(memo))
+    digests: dict[Path, str] = {}
+    for folder, files in by_folder.items():
+        try:
+            digests |= zip(files, _digests_in(folder, files), strict=True)
+        except OSError as error:
+            raise VidcapError(f"{error.filename}: cannot read: {error.strerror}") from error
     return digests
+
+
+def _digests_in(folder: Path, files: list[Path]) -> list[str]:
+    stamped = []
+    for file in files:
+        stat = file.stat()
+        stamped.append(f"{file.name}/{stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns}")
+
+    def read(names: list[str]) -> Iterator[str]:
+        for name in names:
+            with (folder / name.partition("/")[0]).open("rb") as content:
+                yield hashlib.file_digest(content, "sha256").hexdigest()[:32]
+
+    return cached("digests", str(folder.absolute()), stamped, read)
+
+
+def without_paths(value: Any) -> Any:
+    """Settings as they may leave this machine: of each path in them only the last name, and of an address no login."""
+    if isinstance(value, dict):
+        return {without_paths(key): without_paths(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [without_paths(item) for item in value]
+    if not isinstance(value, str | Path):
+        return value
+    name, equals, path = re.fullmatch(r"(?:(\w+)(=))?(.*)", str(value), re.DOTALL).groups("")  # type: ignore[union-attr]
+    if "://" in path:
+        return name + equals + re.sub(r"(?<=://)[^/]*@|\?.*", "", path)
+    is_path = os.path.isabs(path) or path.startswith(("~", "./", "../")) or (os.sep in path and os.path.exists(path))
+    return name + equals + (Path(path).name if is_path else path)

@@ -12,10 +12,23 @@ from typing import Any, Generic, TypeVar
 
 import pydantic
 
-from vidcap.core.errors import VidcapError, require, unknown
+from vidcap.errors import VidcapError, require, unknown
 
 Spec = str | dict[str, Any]
 T = TypeVar("T")
+
+
+def flattened(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Every plain value under a dotted key, such as `data.unlabelled.0.root`."""
+    flat: dict[str, Any] = {}
+    for key, value in settings.items():
+        if isinstance(value, list) and value:
+            value = dict(enumerate(value))
+        if isinstance(value, dict) and value:
+            flat |= flattened({f"{key}.{inner}": item for inner, item in value.items()})
+        else:
+            flat[key] = value
+    return flat
 
 
 def import_class(path: str) -> type:

@@ -6,10 +6,10 @@ from typing import Any, Self
 
 import torch
 
-from vidcap.core.errors import require, require_at_least
 from vidcap.decoding.beam import beam_search, best_beams
 from vidcap.decoding.consensus import by_agreement
 from vidcap.decoding.ensemble import Member, Ranking
+from vidcap.errors import require, require_at_least
 from vidcap.metrics.cider import Frequencies
 from vidcap.text.tokenizer import Tokenizer
 

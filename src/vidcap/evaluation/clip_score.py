@@ -14,10 +14,10 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from vidcap.core.clip import Clip
-from vidcap.core.errors import require, some
 from vidcap.core.progress import progress
+from vidcap.errors import require, some
 from vidcap.features.feature_set import FeatureSet, Worker
-from vidcap.features.prompts import TextEncoder, check_reads_text
+from vidcap.features.texts import TextEncoder, check_reads_text
 
 FRAMES = 3
 

@@ -8,9 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vidcap.core.clip import Clip
-from vidcap.core.errors import VidcapError, require, unknown
-from vidcap.core.files import digest, read_own_json, write_json
-from vidcap.core.paths import cache_dir
+from vidcap.core.files import cache_dir, digest, read_own_json, write_json
+from vidcap.errors import VidcapError, require, unknown
 
 BERT_SCORE, CLIP_SCORE = MEASURES = ("BERTScore", "CLIPScore")
 

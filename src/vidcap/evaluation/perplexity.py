@@ -6,7 +6,7 @@ import torch
 from torch.nn import functional as F
 
 from vidcap.core.batch import Batch
-from vidcap.core.distributed import gather
+from vidcap.core.devices import gather
 from vidcap.models.captioner import Captioner
 from vidcap.models.decoder import Memory
 

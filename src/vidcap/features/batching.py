@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from vidcap.core.errors import some
+from vidcap.errors import some
 from vidcap.features.backbones import Backbone
 from vidcap.features.store import Store
 

@@ -11,11 +11,11 @@ from pathlib import Path
 import torch
 from tqdm import tqdm
 
+from vidcap.core.ahead import map_ahead
 from vidcap.core.progress import progress
 from vidcap.features.backbones import Backbone
 from vidcap.features.batching import Batcher, Cost, View
 from vidcap.features.store import Store, keys_of, readable_size, require_room
-from vidcap.video.ahead import map_ahead
 from vidcap.video.reader import Segment, UnreadableVideo, read_frames
 from vidcap.video.views import Framing, augment
 

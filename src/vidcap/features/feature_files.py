@@ -11,7 +11,7 @@ import safetensors
 import safetensors.torch
 import torch
 
-from vidcap.core.errors import VidcapError, require, some
+from vidcap.errors import VidcapError, require, some
 
 # In a folder that has several kinds of file for a clip, the first kind here is read.
 FEATURE_SUFFIXES = (".npy", ".npz", ".pt", ".pth", ".safetensors", ".h5", ".hdf5")

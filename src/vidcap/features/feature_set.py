@@ -13,15 +13,14 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from vidcap.core.clip import Clip
-from vidcap.core.errors import require
-from vidcap.core.files import digest, locked
+from vidcap.core.files import cache_dir, digest, locked
 from vidcap.core.parts import Spec
-from vidcap.core.paths import cache_dir
 from vidcap.core.progress import progress
+from vidcap.errors import require
 from vidcap.features.backbones import Backbone, Source
-from vidcap.features.corrections import sound_store
 from vidcap.features.extraction import Job, extract
 from vidcap.features.importers import FeatureFile, ImportOptions
+from vidcap.features.migrations import sound_store
 from vidcap.features.sources import build_source, computes_absent, import_files, is_stored, make_recipes
 from vidcap.features.store import Keys, Store, keys_of, readable_size, require_room
 from vidcap.features.unstored import Unstored, unreadable

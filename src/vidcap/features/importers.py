@@ -14,13 +14,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from vidcap.annotations.ids import without_suffix
-from vidcap.annotations.names import NameIndex, parts_of, walk
 from vidcap.core.clip import Clip
-from vidcap.core.errors import VidcapError, require
 from vidcap.core.files import digest, digest_files
 from vidcap.core.parts import Spec, check_options
+from vidcap.errors import VidcapError, require
 from vidcap.features.feature_files import FEATURE_SUFFIXES, as_array, chosen_array, holds_numbers, names_in, open_arrays
+from vidcap.readers.ids import without_suffix
+from vidcap.readers.names import NameIndex, parts_of, walk
 
 IMPORT_KEYS = ("pattern", "key", "average_axis")
 

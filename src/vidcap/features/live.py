@@ -6,11 +6,11 @@ from collections.abc import Callable, Mapping
 import torch
 from torch import Tensor
 
-from vidcap.core.errors import require
+from vidcap.errors import require
 from vidcap.features.backbones import Backbone, Source
+from vidcap.features.backbones.visual_tokens import VisualTokens
 from vidcap.features.pretrained import weights_digest
 from vidcap.features.sources import Recipe, build_source
-from vidcap.features.visual_tokens import VisualTokens
 from vidcap.video.reader import Frames
 from vidcap.video.views import Framing
 

@@ -4,15 +4,14 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from vidcap.core.errors import VidcapError, require, unknown
 from vidcap.core.parts import Family, Spec
-from vidcap.features.actions import Actions
+from vidcap.errors import VidcapError, require, unknown
 from vidcap.features.backbones import Derived, ImageBackbone, Imported, Source
+from vidcap.features.backbones.scene_graph import SceneGraphBackbone
+from vidcap.features.backbones.video import Actions, VideoBackbone
+from vidcap.features.backbones.visual_tokens import VisualTokens
 from vidcap.features.importers import IMPORT_KEYS, ImportOptions
 from vidcap.features.pretrained import weights_digest
-from vidcap.features.scene_graph import SceneGraphBackbone
-from vidcap.features.video_model import VideoBackbone
-from vidcap.features.visual_tokens import VisualTokens
 
 SOURCES: Family[Source] = Family(
     "feature source",

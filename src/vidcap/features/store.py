@@ -29,9 +29,8 @@ from safetensors.torch import save
 from torch import Tensor
 from tqdm import tqdm
 
-from vidcap.core.errors import VidcapError, check_format, require
-from vidcap.core.files import PARTIAL, digest, read_own_json, replacing, write_json
-from vidcap.core.paths import cache_dir
+from vidcap.core.files import PARTIAL, cache_dir, digest, read_own_json, replacing, write_json
+from vidcap.errors import VidcapError, check_format, require
 
 FORMAT = 1
 REVISION = 2  # of the code that began a store; `corrections` says what the first got wrong

@@ -6,13 +6,13 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from vidcap.core.ahead import map_ahead
 from vidcap.core.clip import Clip
-from vidcap.core.errors import require
 from vidcap.core.progress import progress
+from vidcap.errors import require
 from vidcap.features.backbones import Backbone
 from vidcap.features.extraction import Job, views_of
 from vidcap.features.store import Keys, Store, keys_of
-from vidcap.video.ahead import map_ahead
 from vidcap.video.reader import UnreadableVideo, read_frames
 
 _SOURCE = "unstored"

@@ -4,9 +4,8 @@ from collections.abc import Sequence
 
 from vidcap.core.clip import Clip
 from vidcap.core.files import digest, digest_files
-from vidcap.features.corrections import misread_videos
-from vidcap.video.frame_folders import frame_files
-from vidcap.video.reader import UnreadableVideo
+from vidcap.features.migrations import misread_videos
+from vidcap.video.reader import UnreadableVideo, frame_files
 
 
 class VideoNames:

@@ -4,8 +4,8 @@ from dataclasses import replace
 from typing import Any
 
 from vidcap.core.batch import Batch, Needs
-from vidcap.core.errors import require_at_least
 from vidcap.core.parts import Spec
+from vidcap.errors import require_at_least
 from vidcap.losses import apml, apml_closed_form
 from vidcap.losses.logits import sum_over_chunks
 from vidcap.methods.base import CaptionModule, Terms

@@ -11,18 +11,18 @@ from torch import Tensor
 
 from vidcap.core.batch import Batch, Captions, Clips, DataInfo, DataSummary, Needs
 from vidcap.core.checkpoint_files import FORMAT, find_checkpoint, read_checkpoint
-from vidcap.core.errors import require, require_at_least, require_share
 from vidcap.core.parts import Spec, import_class
 from vidcap.decoding.search import Search, count_frequencies
+from vidcap.errors import require, require_at_least, require_share
 from vidcap.evaluation.evaluator import SPLIT_METRICS, Evaluator, Outcome
 from vidcap.evaluation.masks import mask_accuracy
 from vidcap.evaluation.perplexity import Perplexity
 from vidcap.features.sources import check_same_features
 from vidcap.losses.cross_entropy import cross_entropy
-from vidcap.losses.finite import FiniteCheck
+from vidcap.methods.finite import FiniteCheck
 from vidcap.methods.schedule import Rates, cosine, planned_batches
 from vidcap.models.architecture import architecture, build_captioner, is_pretrained
-from vidcap.models.averaging import frozen_copy, update_average
+from vidcap.models.captioner import frozen_copy, update_average
 from vidcap.models.decoder import Memory
 from vidcap.models.encoder import join
 from vidcap.models.masking import MASKINGS, Mask

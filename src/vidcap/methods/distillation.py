@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from vidcap.core.batch import Batch, Clips, DataInfo, Needs
-from vidcap.core.errors import require, require_at_least
+from vidcap.errors import require, require_at_least
 from vidcap.features.feature_set import Worker
 from vidcap.losses.cross_entropy import cross_entropy
 from vidcap.methods.base import CaptionModule, Terms

@@ -5,10 +5,10 @@ from typing import Any
 import torch
 
 from vidcap.core.batch import Clips, DataInfo
-from vidcap.core.errors import require_share
+from vidcap.errors import require_share
 from vidcap.methods.base import Terms
 from vidcap.methods.semi_supervised import SemiSupervised
-from vidcap.models.averaging import frozen_copy, update_average
+from vidcap.models.captioner import frozen_copy, update_average
 
 
 class MeanTeacher(SemiSupervised):

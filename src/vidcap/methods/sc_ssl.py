@@ -6,17 +6,16 @@ import torch
 from torch import Tensor
 
 from vidcap.core.batch import Captions, Clips, DataInfo
-from vidcap.core.errors import require, require_at_least
 from vidcap.decoding import sampling
 from vidcap.decoding.consensus import samples_as_references
 from vidcap.decoding.ensemble import Member
+from vidcap.errors import require, require_at_least
 from vidcap.losses.policy import policy_loss
 from vidcap.losses.sc_ssl import consistency_distance, temporal_weights
 from vidcap.methods.base import Terms
 from vidcap.methods.scst import self_critical_loss
 from vidcap.methods.semi_supervised import SemiSupervised
-from vidcap.models.averaging import frozen_copy
-from vidcap.models.captioner import without_dropout
+from vidcap.models.captioner import frozen_copy, without_dropout
 from vidcap.models.decoder import Memory
 
 RANDOM_DROP_VIEWS = 10  # the paper's K

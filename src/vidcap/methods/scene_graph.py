@@ -8,8 +8,8 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from vidcap.core.checkpoint_files import FORMAT
-from vidcap.core.errors import require_at_least
-from vidcap.features.graph_labels import GraphClassifiers
+from vidcap.errors import require_at_least
+from vidcap.features.backbones.scene_graph import GraphClassifiers
 
 KINDS = ("object", "attribute", "relation")
 NO_RELATION_WEIGHT = 0.1  # most pairs have no annotation, whether or not they are related

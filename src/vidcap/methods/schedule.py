@@ -9,7 +9,7 @@ import pytorch_lightning as pl
 from pytorch_lightning.callbacks import Timer
 from torch.optim import Optimizer
 
-from vidcap.core.errors import require
+from vidcap.errors import require
 
 ENDLESS = sys.maxsize
 

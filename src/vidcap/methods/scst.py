@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 
 from vidcap.core.batch import Batch
-from vidcap.core.errors import require_at_least
 from vidcap.decoding import sampling
 from vidcap.decoding.ensemble import Member
 from vidcap.decoding.search import reference_words
+from vidcap.errors import require_at_least
 from vidcap.losses.policy import policy_loss
 from vidcap.methods.base import CaptionModule, Terms
 from vidcap.metrics.cider import CiderD

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 from vidcap.core.batch import Batch, Captions, Clips, DataInfo, Needs
-from vidcap.core.errors import require, require_at_least, require_share
 from vidcap.decoding import sampling
 from vidcap.decoding.ensemble import Member
+from vidcap.errors import require, require_at_least, require_share
 from vidcap.losses.sc_ssl import annealed_cross_entropy
 from vidcap.methods.base import CaptionModule, Terms
 from vidcap.methods.schedule import has_time_limit

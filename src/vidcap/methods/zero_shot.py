@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from vidcap.core.batch import DataInfo, Needs
-from vidcap.core.errors import require
+from vidcap.errors import require
 from vidcap.methods.base import CaptionModule
 from vidcap.models.architecture import is_pretrained
 

@@ -17,9 +17,8 @@ import threading
 from collections.abc import Sequence
 from pathlib import Path
 
-from vidcap.core.errors import VidcapError, require
-from vidcap.core.files import digest, read_own_json, write_json
-from vidcap.core.paths import cache_dir
+from vidcap.core.files import cache_dir, digest, read_own_json, write_json
+from vidcap.errors import VidcapError, require
 
 TIMEOUT_SECONDS = 300.0
 

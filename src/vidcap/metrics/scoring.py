@@ -10,7 +10,7 @@ from pycocoevalcap.bleu.bleu import Bleu
 from pycocoevalcap.cider.cider import Cider
 from pycocoevalcap.rouge.rouge import Rouge
 
-from vidcap.core.errors import require, unknown
+from vidcap.errors import require, unknown
 from vidcap.metrics import METRICS, java
 from vidcap.metrics.cider import CiderD
 from vidcap.text.languages import is_chinese, is_latin, is_unspaced, language_code

@@ -6,10 +6,9 @@ from typing import Any
 from vidcap.core.batch import DataInfo
 from vidcap.core.parts import Spec
 from vidcap.models.captioner import Captioner
-from vidcap.models.families import DECODERS, ENCODERS
-from vidcap.models.from_scratch import ScratchCaptioner
-from vidcap.models.lora import LoRA
-from vidcap.models.pretrained import PretrainedCaptioner
+from vidcap.models.from_scratch import DECODERS, ENCODERS, ScratchCaptioner
+from vidcap.models.vlm.captioner import PretrainedCaptioner
+from vidcap.models.vlm.lora import LoRA
 
 Architecture = dict[str, Any]
 

@@ -1,19 +1,37 @@
 """The interface of a captioning network, which is all that methods and search see of it."""
 
+import copy
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
+from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from vidcap.core.batch import Captions, Clips, DataInfo
+from vidcap.core.devices import widen
 from vidcap.losses.logits import LazyLogits
 from vidcap.models.decoder import Decoder, Memory
 from vidcap.models.encoder import Encoder
 from vidcap.models.grounding import Grounding
-from vidcap.models.head import Head
 from vidcap.text.tokenizer import Tokenizer
+
+
+class Head(nn.Module):
+    """`output(states)`, plus `gate(states) * evidence` in a grounded model."""
+
+    def __init__(self, output: nn.Module, gate: nn.Module | None = None) -> None:
+        super().__init__()
+        self.output, self.gate = output, gate
+
+    def forward(self, states: Tensor, evidence: Tensor | None = None) -> Tensor:
+        """(..., W) states and (..., Y) evidence give (..., Y) logits, in float32 or better."""
+        logits = widen(self.output(states))
+        if self.gate is None or evidence is None:
+            return logits
+        return torch.addcmul(logits, widen(self.gate(states)), evidence)
 
 
 class Captioner(nn.Module):
@@ -99,3 +117,23 @@ def without_dropout(module: nn.Module) -> Iterator[None]:
         yield
     finally:
         module.train(training)
+
+
+Network = TypeVar("Network", bound=Captioner)
+
+
+def frozen_copy(network: Network) -> Network:
+    """Pretrained weights, which never change, are shared with the original."""
+    shared = {id(weight): weight for weight in network.pretrained_weights()}
+    return copy.deepcopy(network, shared).eval().requires_grad_(False)
+
+
+def update_average(average: Captioner, network: Captioner, decay: float, updates: int) -> None:
+    """Early on the decay is lower, so that the initial weights are soon forgotten."""
+    averaged, current = [], []
+    for ours, theirs in zip(average.parameters(), network.parameters(), strict=True):
+        if theirs.requires_grad:
+            averaged.append(ours)
+            current.append(theirs)
+    move = get_ema_multi_avg_fn(min(decay, updates / (updates + 9)))
+    move(averaged, current, updates)

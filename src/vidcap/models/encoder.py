@@ -7,8 +7,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from vidcap.core.batch import Batch, Clips, DataInfo
-from vidcap.core.errors import require, unknown
-from vidcap.core.precision import widen
+from vidcap.core.devices import widen
+from vidcap.errors import require, unknown
 
 
 class Encoder(nn.Module):

@@ -6,14 +6,24 @@ import torch
 from torch import Tensor, nn
 
 from vidcap.core.batch import Clips, DataInfo
-from vidcap.core.parts import Spec
-from vidcap.models.captioner import Captioner
-from vidcap.models.dropout import Dropout
-from vidcap.models.encoder import join, stretch
-from vidcap.models.families import DECODERS, ENCODERS
+from vidcap.core.parts import Family, Spec
+from vidcap.models.captioner import Captioner, Head
+from vidcap.models.decoder import Decoder, Dropout
+from vidcap.models.encoder import Encoder, GlobalEncoder, join, stretch
 from vidcap.models.grounding import Grounding, gate
-from vidcap.models.head import Head
-from vidcap.text.training import vocabulary_of
+from vidcap.models.local import LocalEncoder
+from vidcap.models.recurrent import GRU, LSTM
+from vidcap.models.semantic import SemanticEncoder
+from vidcap.models.transformer import Transformer
+from vidcap.models.vlm.lora import LoRA
+from vidcap.text.vocabulary import vocabulary_of
+
+ENCODERS: Family[Encoder] = Family(
+    "encoder", Encoder, {"global": GlobalEncoder, "semantic": SemanticEncoder, "local": LocalEncoder}, ("data",)
+)
+DECODERS: Family[Decoder] = Family(
+    "decoder", Decoder, {"gru": GRU, "lstm": LSTM, "transformer": Transformer, "lora": LoRA}, ("width", "dropout")
+)
 
 
 class ScratchCaptioner(Captioner):

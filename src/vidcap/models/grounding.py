@@ -11,12 +11,12 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from vidcap.core.batch import Captions, Clips, DataInfo
-from vidcap.core.errors import require, unknown
-from vidcap.core.precision import widen
+from vidcap.core.devices import widen
+from vidcap.errors import require, unknown
 from vidcap.losses.logits import Evidence
 from vidcap.models.decoder import Memory
-from vidcap.text.stop_words import STOP_WORDS
 from vidcap.text.vocabulary import SPECIAL_WORDS
+from vidcap.text.words import STOP_WORDS
 
 
 class Grounding(nn.Module):

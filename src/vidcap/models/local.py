@@ -4,8 +4,8 @@ import torch
 from torch import Tensor, nn
 
 from vidcap.core.batch import Clips, DataInfo
-from vidcap.core.errors import require, require_at_least
 from vidcap.core.scene_graphs import MAX_LABELS, MAX_RELATIONS, SceneGraphs
+from vidcap.errors import require, require_at_least
 from vidcap.models.encoder import Encoder, sources_of, standardize
 
 

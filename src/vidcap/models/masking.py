@@ -8,9 +8,9 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from vidcap.core.batch import Captions
-from vidcap.core.errors import require_at_least
+from vidcap.core.devices import widen
 from vidcap.core.parts import Family
-from vidcap.core.precision import widen
+from vidcap.errors import require_at_least
 
 TEMPERATURE = 0.1
 

@@ -9,11 +9,10 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from vidcap.core.batch import Batch, Clips, DataInfo
-from vidcap.core.errors import require, require_at_least
+from vidcap.errors import require, require_at_least
 from vidcap.models.encoder import Encoder, GlobalEncoder, sources_of
-from vidcap.text.stop_words import STOP_WORDS
-from vidcap.text.training import vocabulary_of
-from vidcap.text.vocabulary import SPECIAL_WORDS
+from vidcap.text.vocabulary import SPECIAL_WORDS, vocabulary_of
+from vidcap.text.words import STOP_WORDS
 
 BATCH = 128
 LEAST_STEPS = 100

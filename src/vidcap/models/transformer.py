@@ -5,9 +5,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from vidcap.core.batch import Captions
-from vidcap.core.errors import require, require_at_least
-from vidcap.models.decoder import Decoder, Memory, State
-from vidcap.models.dropout import Dropout
+from vidcap.errors import require, require_at_least
+from vidcap.models.decoder import Decoder, Dropout, Memory, State
 
 
 class Layer(nn.Module):

@@ -13,8 +13,8 @@ from pytorch_lightning.callbacks import Checkpoint
 from pytorch_lightning.plugins.io import TorchCheckpointIO
 
 from vidcap.core.checkpoint_files import BEST, LAST, read_checkpoint
-from vidcap.core.errors import require
 from vidcap.core.files import replacing
+from vidcap.errors import require
 from vidcap.runs.signals import Signals
 
 AGREE_EVERY = 10  # steps between the processes' votes on saving, each of which waits for the device

@@ -2,11 +2,11 @@
 
 import pytorch_lightning as pl
 
-from vidcap.core.errors import VidcapError, require, unknown
+from vidcap.config.experiment import CLASS_SECTIONS, Config, Experiment
 from vidcap.core.parts import check_options, import_class, options_of
 from vidcap.data_modules import CaptionDataModule, VisualGenome
+from vidcap.errors import VidcapError, require, unknown
 from vidcap.methods import CaptionModule, SceneGraphClassifiers
-from vidcap.runs.config import CLASS_SECTIONS, Config, Experiment
 from vidcap.runs.optimizers import check_optimizer_keys
 from vidcap.runs.wandb_logging import check_wandb_keys
 

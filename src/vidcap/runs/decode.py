@@ -6,24 +6,24 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from vidcap.config.experiment import Config, Experiment, load_experiment
+from vidcap.config.merging import as_list
 from vidcap.core.batch import Needs
+from vidcap.core.code import code_digest
 from vidcap.core.devices import announce, default_device
-from vidcap.core.errors import require, some
 from vidcap.core.files import digest_files
 from vidcap.core.progress import progress
 from vidcap.decoding.search import SETTINGS
+from vidcap.errors import require, some
 from vidcap.evaluation.evaluator import SPLIT_METRICS, Evaluator
 from vidcap.evaluation.perplexity import Perplexity
 from vidcap.inference import load_model
 from vidcap.metrics.java import check_java
 from vidcap.runs.classes import completed
-from vidcap.runs.code_hash import code_digest
-from vidcap.runs.config import Config, Experiment, load_experiment
 from vidcap.runs.folder import RunFolder
 from vidcap.runs.identity import run_folder
 from vidcap.runs.lightning_cli import ExperimentCLI
 from vidcap.runs.measuring import add_measures
-from vidcap.runs.merging import as_list
 from vidcap.runs.recording import input_hashes
 from vidcap.runs.reopening import experiment_of_run, folder_of
 from vidcap.runs.results import log_scores, note_clips, write_predictions, write_scores

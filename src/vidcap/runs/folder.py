@@ -15,8 +15,8 @@ import yaml
 from filelock import FileLock, Timeout
 
 import vidcap
-from vidcap.core.errors import VidcapError, check_format, require, some
 from vidcap.core.files import PARTIAL, read_own_json, write_json, write_text
+from vidcap.errors import VidcapError, check_format, require, some
 from vidcap.runs.settings import differences, is_shorter, paths_of
 
 FORMAT = 1

@@ -7,13 +7,12 @@ from typing import Any
 
 import pytorch_lightning as pl
 
+from vidcap.config.experiment import CLASS_SECTIONS, OPTIMIZER_SECTIONS, Experiment
 from vidcap.core.checkpoint_files import LAST
-from vidcap.core.errors import VidcapError
-from vidcap.core.files import digest
+from vidcap.core.files import data_dir, digest, runs_dir
 from vidcap.core.parts import options_of
-from vidcap.core.paths import data_dir, runs_dir
+from vidcap.errors import VidcapError
 from vidcap.runs.classes import class_of, completed
-from vidcap.runs.config import CLASS_SECTIONS, OPTIMIZER_SECTIONS, Experiment
 from vidcap.runs.folder import RunFolder
 from vidcap.runs.inputs import check_inputs
 from vidcap.runs.settings import LENGTH_KEYS, differences, is_shorter, length_of, paths_of, places_of

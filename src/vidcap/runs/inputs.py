@@ -1,8 +1,8 @@
 """Checking a run's data against what it began with, with no trainer."""
 
+from vidcap.config.experiment import Experiment
 from vidcap.data_modules import CaptionDataModule
 from vidcap.methods import CaptionModule
-from vidcap.runs.config import Experiment
 from vidcap.runs.folder import RunFolder
 from vidcap.runs.lightning_cli import ExperimentCLI
 from vidcap.runs.recording import input_hashes

@@ -8,15 +8,14 @@ import logging
 import pytorch_lightning as pl
 from torch.utils.data import DataLoader
 
-from vidcap.annotations.predictions import write_captions
+from vidcap.config.experiment import Experiment
 from vidcap.core.checkpoint_files import BEST, read_checkpoint
-from vidcap.core.devices import announce
-from vidcap.core.distributed import gather
-from vidcap.core.errors import require
+from vidcap.core.devices import announce, gather
 from vidcap.core.files import write_json
+from vidcap.errors import require
 from vidcap.metrics.java import check_java
+from vidcap.readers.predictions import write_captions
 from vidcap.runs.classes import completed
-from vidcap.runs.config import Experiment
 from vidcap.runs.folder import FORMAT, RunFolder
 from vidcap.runs.lightning_cli import ExperimentCLI
 from vidcap.runs.measuring import add_measures

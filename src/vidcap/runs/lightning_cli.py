@@ -17,10 +17,10 @@ from pytorch_lightning.callbacks import ProgressBar
 from pytorch_lightning.cli import LightningArgumentParser, LightningCLI
 from pytorch_lightning.utilities.exceptions import MisconfigurationException
 
-from vidcap.core.errors import VidcapError
+from vidcap.config.experiment import LIGHTNING_KEYS, Config, Experiment
+from vidcap.config.merging import as_list, merge, with_init_args
+from vidcap.errors import VidcapError
 from vidcap.runs.classes import base_classes
-from vidcap.runs.config import LIGHTNING_KEYS, Config, Experiment
-from vidcap.runs.merging import as_list, merge, with_init_args
 
 TRAINER_DEFAULTS = {"devices": 1, "num_sanity_val_steps": 0, "enable_model_summary": False, "log_every_n_steps": 20}
 

@@ -3,14 +3,14 @@
 from pathlib import Path
 from typing import Any
 
-from vidcap.annotations.ids import without_suffix
-from vidcap.annotations.predictions import read_predictions, read_references
+from vidcap.config.yaml_files import read_yaml
 from vidcap.core.clip import Clip
 from vidcap.core.files import read_own_json, write_json
 from vidcap.evaluation.measures import parse_measures
+from vidcap.readers.ids import without_suffix
+from vidcap.readers.predictions import read_predictions, read_references
 from vidcap.runs.folder import RunFolder
 from vidcap.runs.settings import flattened
-from vidcap.runs.yaml_files import read_yaml
 
 
 def add_measures(folder: RunFolder, names: list[str] | None) -> None:

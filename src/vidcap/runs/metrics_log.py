@@ -6,8 +6,8 @@ import logging
 from collections.abc import Iterable
 from pathlib import Path
 
-from vidcap.core.errors import VidcapError, some
 from vidcap.core.files import write_text
+from vidcap.errors import VidcapError, some
 
 Row = tuple[int, str, float]
 

@@ -13,9 +13,9 @@ import torch
 from pytorch_lightning.cli import ReduceLROnPlateau, instantiate_class
 from torch.optim import Optimizer
 
-from vidcap.core.errors import VidcapError, require, unknown
+from vidcap.config.experiment import Config
 from vidcap.core.parts import import_class
-from vidcap.runs.config import Config
+from vidcap.errors import VidcapError, require, unknown
 
 _EXAMPLES = {"optimizer": "AdamW", "lr_scheduler": "StepLR"}
 _NEVER = sys.maxsize  # as a number of epochs between steps

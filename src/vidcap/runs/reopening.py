@@ -4,8 +4,8 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from vidcap.core.errors import VidcapError, require
-from vidcap.runs.config import Config, Experiment, load_experiment, make_importable, nested, parse_override
+from vidcap.config.experiment import Config, Experiment, load_experiment, make_importable, nested, parse_override
+from vidcap.errors import VidcapError, require
 from vidcap.runs.folder import RunFolder
 from vidcap.runs.identity import essentials, has_same_inputs, recorded_places
 from vidcap.runs.settings import paths_of

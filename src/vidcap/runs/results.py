@@ -6,12 +6,12 @@ from typing import Any
 
 from pytorch_lightning.loggers import Logger, WandbLogger
 
-from vidcap.annotations.predictions import write_captions
 from vidcap.core.clip import Clip
 from vidcap.core.files import write_json
 from vidcap.data_modules import CaptionDataModule
 from vidcap.evaluation.evaluator import Outcome
 from vidcap.metrics.scoring import scoring_method
+from vidcap.readers.predictions import write_captions
 from vidcap.runs.folder import FORMAT, RunFolder
 from vidcap.trained.training_clips import TrainingClips
 from vidcap.video.reader import UnreadableVideo, read_frames

@@ -11,18 +11,18 @@ import pytorch_lightning as pl
 from pytorch_lightning.loggers import WandbLogger
 from pytorch_lightning.utilities.exceptions import MisconfigurationException
 
+from vidcap.config.experiment import Experiment
+from vidcap.config.merging import as_list
 from vidcap.core.checkpoint_files import BEST, LAST
+from vidcap.core.code import code_digest
 from vidcap.core.devices import announce
-from vidcap.core.errors import VidcapError, require
+from vidcap.errors import VidcapError, require
 from vidcap.methods import CaptionModule
 from vidcap.runs.advice import check_monitors
 from vidcap.runs.checkpointing import AtomicIO, Checkpoints, lost_best
 from vidcap.runs.classes import completed
-from vidcap.runs.code_hash import code_digest
-from vidcap.runs.config import Experiment
 from vidcap.runs.lightning_cli import ExperimentCLI, one_line
 from vidcap.runs.loggers import CsvLog, Rewinding
-from vidcap.runs.merging import as_list
 from vidcap.runs.optimizers import GivenOptimizers
 from vidcap.runs.recording import Recording
 from vidcap.runs.signals import Signals

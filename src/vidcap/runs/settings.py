@@ -7,8 +7,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from vidcap.runs.config import parse_override
-from vidcap.runs.merging import as_list
+from vidcap.config.experiment import parse_override
+from vidcap.config.merging import as_list
+from vidcap.core.parts import flattened
 
 Settings = Mapping[str, Any]
 
@@ -22,19 +23,6 @@ _PATHS = re.compile(
     r"|model\.(init_from|(ensemble_with|teachers)\.\d+)"
     f"|{_FEATURE_FILES}"
 )
-
-
-def flattened(settings: Settings) -> dict[str, Any]:
-    """Every plain value under a dotted key, such as `data.unlabelled.0.root`."""
-    flat: dict[str, Any] = {}
-    for key, value in settings.items():
-        if isinstance(value, list) and value:
-            value = dict(enumerate(value))
-        if isinstance(value, dict) and value:
-            flat |= flattened({f"{key}.{inner}": item for inner, item in value.items()})
-        else:
-            flat[key] = value
-    return flat
 
 
 def paths_of(settings: Settings) -> dict[str, str]:

@@ -1,8 +1,8 @@
 """Whether a finished run's scores still stand."""
 
+from vidcap.config.experiment import Experiment
 from vidcap.core.checkpoint_files import BEST
-from vidcap.runs.code_hash import code_digest
-from vidcap.runs.config import Experiment
+from vidcap.core.code import code_digest
 from vidcap.runs.folder import RunFolder
 from vidcap.runs.identity import run_folder
 from vidcap.runs.inputs import check_inputs

@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from vidcap.config.experiment import Experiment
 from vidcap.core.checkpoint_files import BEST, LAST, find_checkpoint, read_checkpoint
-from vidcap.core.errors import VidcapError, require
 from vidcap.core.files import digest_files, replacing
+from vidcap.errors import VidcapError, require
 from vidcap.runs.checkpointing import lost_best
-from vidcap.runs.config import Experiment
 from vidcap.runs.folder import RunFolder
 from vidcap.runs.identity import run_folder, shorter_run
 from vidcap.runs.reopening import folder_of

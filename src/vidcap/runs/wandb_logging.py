@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from vidcap.core.errors import VidcapError, require, unknown
+from vidcap.errors import VidcapError, require, unknown
 from vidcap.runs.folder import RunFolder
 from vidcap.runs.metrics_log import read_log
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import submitit
 
-from vidcap.core.errors import VidcapError
+from vidcap.errors import VidcapError
 from vidcap.studies.jobs import Job
 from vidcap.studies.launch import run_locally
 from vidcap.studies.processes import Command

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import ExitStack
 
-from vidcap.core.errors import VidcapError, some
+from vidcap.errors import VidcapError, some
 from vidcap.studies.jobs import Job, make_jobs
 from vidcap.studies.plan import Study
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from vidcap.core.errors import VidcapError, require, unknown
+from vidcap.errors import VidcapError, require, unknown
 
 MAX_DETAIL = 20  # folders of a path that a label may show
 

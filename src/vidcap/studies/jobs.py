@@ -10,17 +10,16 @@ from typing import Any
 
 from omegaconf import OmegaConf
 
+from vidcap.config.experiment import Experiment, load_experiment
+from vidcap.config.merging import Config, merge, nested
 from vidcap.core.checkpoint_files import LAST
-from vidcap.core.errors import VidcapError, require, unknown
-from vidcap.core.files import digest, write_text
-from vidcap.core.paths import runs_dir
+from vidcap.core.files import digest, runs_dir, write_text
+from vidcap.errors import VidcapError, require, unknown
 from vidcap.methods import SemiSupervised
 from vidcap.runs import decode
 from vidcap.runs.classes import class_of, completed
-from vidcap.runs.config import Experiment, load_experiment
 from vidcap.runs.folder import RunFolder
 from vidcap.runs.identity import run_folder
-from vidcap.runs.merging import Config, merge, nested
 from vidcap.runs.staleness import check_finished, code_warnings
 from vidcap.studies.plan import WARMUP, Arm, Study
 from vidcap.studies.processes import Command

@@ -9,10 +9,10 @@ from typing import Any, Literal
 
 import pydantic
 
-from vidcap.core.errors import VidcapError, require, unknown
+from vidcap.config.merging import Config, merge, nested
+from vidcap.config.yaml_files import locate, read_yaml
+from vidcap.errors import VidcapError, require, unknown
 from vidcap.metrics import METRICS
-from vidcap.runs.merging import Config, merge, nested
-from vidcap.runs.yaml_files import locate, read_yaml
 from vidcap.studies.for_each import Combination, combinations
 
 WARMUP = "warmup"  # the name of the runs that `share_warmup` adds

@@ -11,8 +11,8 @@ from typing import Any
 
 import yaml
 
-from vidcap.core.errors import VidcapError, require
-from vidcap.runs.merging import merge, nested
+from vidcap.config.merging import merge, nested
+from vidcap.errors import VidcapError, require
 
 # Without their prefix, such as `slurm_`.
 _COLLECTIONS = ("setup", "teardown", "srun_args", "additional_parameters")

@@ -3,9 +3,9 @@
 import statistics
 from collections.abc import Sequence
 
-from vidcap.analysis.trials import trial_of_run
+from vidcap.reports.comparison import Comparison, Row, add_measures, compare
+from vidcap.reports.trials import trial_of_run
 from vidcap.studies import consistency
-from vidcap.studies.comparison import Comparison, Row, add_measures, compare
 from vidcap.studies.jobs import DecodeJob, Job
 from vidcap.studies.plan import Arm, Study
 

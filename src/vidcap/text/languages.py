@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import regex
 
-from vidcap.core.errors import require
+from vidcap.errors import require
 
 SAMPLE = 200  # sentences
 

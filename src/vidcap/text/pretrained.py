@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from vidcap.core.errors import require
+from vidcap.errors import require
 from vidcap.text.tokenizer import Tokenizer
 
 _STAND_IN = "Answer"

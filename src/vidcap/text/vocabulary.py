@@ -1,9 +1,16 @@
 """The tokenizer whose tokens are the training captions' words."""
 
+import json
+import logging
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any, Self
 
+import tokenizers
+
+from vidcap.core.batch import DataInfo
+from vidcap.errors import require
+from vidcap.text.languages import is_unspaced
 from vidcap.text.tokenizer import END_WORD, Tokenizer
 from vidcap.text.words import detokenize, tokenize
 
@@ -65,3 +72,102 @@ class Vocabulary(Tokenizer):
 
     def generated_words(self, tokens: Sequence[int]) -> list[str]:
         return [self.words[token] for token in tokens]
+
+
+SPACE = " "  # begins the first piece of each word
+
+
+def _spaced_words(caption: str) -> list[str]:
+    # No language is named, so that Chinese is not cut into words first.
+    return [SPACE + word for word in tokenize(caption, "", version=2)]
+
+
+class Subwords(Vocabulary):
+    """Byte-pair encoding over characters. `words` are the pieces, and `merges` the pairs that are joined, in order."""
+
+    def __init__(self, words: Sequence[str], language: str, max_words: int, merges: Sequence[Sequence[str]]) -> None:
+        super().__init__(words, language, max_words, version=2)
+        self.merges = [list(pair) for pair in merges]
+        pairs = [(first, second) for first, second in merges]
+        self._model = tokenizers.models.BPE(self._ids, pairs, unk_token=SPECIAL_WORDS[1])
+
+    @classmethod
+    def train(cls, captions: Iterable[str], language: str, max_words: int, size: int, min_count: int) -> Self:
+        """Every character is a piece. Pairs seen `min_count` times or more are joined until there are `size` pieces."""
+        words = [word for caption in captions for word in _spaced_words(caption)]
+        learner = tokenizers.Tokenizer(tokenizers.models.BPE())
+        trainer = tokenizers.trainers.BpeTrainer(
+            vocab_size=size,
+            min_frequency=max(2, min_count),  # or a caption without spaces would become one piece
+            show_progress=False,
+        )
+        learner.train_from_iterator(words, trainer)
+        counts = Counter(dict.fromkeys(learner.get_vocab(), 0))
+        for word in words:
+            counts.update(piece.value for piece in learner.model.tokenize(word))
+        pieces = [piece for piece in commonest_first(counts) if piece not in SPECIAL_WORDS]
+        merges = json.loads(learner.to_str())["model"]["merges"]
+        return cls([*SPECIAL_WORDS, *pieces], language, max_words, merges)
+
+    def spec(self) -> dict[str, Any]:
+        return {"type": "subwords", "merges": self.merges}
+
+    def split(self, caption: str) -> list[str]:
+        return [piece.value for word in _spaced_words(caption) for piece in self._model.tokenize(word)]
+
+    def join(self, tokens: Sequence[str]) -> str:
+        return " ".join("".join(tokens).split())
+
+    # Pieces are not words, so rewards go by the decoded text.
+    split_words = Tokenizer.split_words
+    generated_words = Tokenizer.generated_words
+
+
+NOTABLE_UNKNOWN_SHARE = 0.1
+
+log = logging.getLogger(__name__)
+
+
+def learn_vocabulary(
+    captions: Sequence[str], language: str, max_words: int, min_count: int, version: int, subwords: int | None
+) -> Vocabulary:
+    """Of words by the rules of `version`, or of `subwords` pieces."""
+    if subwords:
+        return Subwords.train(captions, language, max_words, subwords, min_count)
+    return Vocabulary.build(captions, language, max_words, min_count, version)
+
+
+def check_spaces(captions: Sequence[str], language: str, subwords: int | None) -> None:
+    require(
+        subwords or language == "zh" or not is_unspaced(captions),
+        "the captions put no spaces between words, so each would be one word; set data.subwords=4000",
+    )
+
+
+def check_vocabulary(vocabulary: Vocabulary, captions: Sequence[str], min_count: int) -> None:
+    """Say how much of the training captions it loses."""
+    require(
+        len(vocabulary) > len(SPECIAL_WORDS),
+        f"no word occurs {min_count} times in the training captions; lower data.min_word_count",
+    )
+    known = set(vocabulary.words)
+    cut = unknown = total = 0
+    for caption in captions:
+        tokens = vocabulary.split(caption)
+        cut += len(tokens) > vocabulary.max_words
+        unknown += sum(token not in known for token in tokens)
+        total += len(tokens)
+    if cut:
+        log.warning(
+            "%d of %d training captions are cut to %d tokens; raise data.max_words to keep them whole",
+            *(cut, len(captions), vocabulary.max_words),
+        )
+    if unknown:
+        level = logging.WARNING if unknown > NOTABLE_UNKNOWN_SHARE * total else logging.INFO
+        log.log(level, "%d of %d training words are rarer than data.min_word_count, and so unknown", unknown, total)
+
+
+def vocabulary_of(data: DataInfo) -> Vocabulary:
+    if data.tokenizer["type"] == "subwords":
+        return Subwords(data.words, data.language, data.max_words, data.tokenizer["merges"])
+    return Vocabulary(data.words, data.language, data.max_words, data.tokenizer["version"])

@@ -6,7 +6,7 @@ from typing import Any
 from torch import Tensor
 
 from vidcap.core.checkpoint_files import FORMAT
-from vidcap.core.errors import check_format, require
+from vidcap.errors import check_format, require
 from vidcap.models.masking import MASKINGS
 from vidcap.trained.training_clips import TrainingClips
 

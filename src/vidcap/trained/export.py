@@ -9,10 +9,10 @@ import yaml
 
 import vidcap
 from vidcap.core.checkpoint_files import BEST, read_checkpoint
-from vidcap.core.errors import require
 from vidcap.core.files import read_own_json, write_text
+from vidcap.errors import require
 from vidcap.metrics import METRICS
-from vidcap.models.pretrained import PretrainedCaptioner
+from vidcap.models.vlm.captioner import PretrainedCaptioner
 from vidcap.trained.export_files import is_exported, write_export
 from vidcap.trained.model import TrainedModel
 from vidcap.trained.peft_export import write_adapters

@@ -11,8 +11,8 @@ import torch
 from safetensors.torch import load_file, save
 from torch import Tensor
 
-from vidcap.core.errors import VidcapError, check_format, require
 from vidcap.core.files import read_own_json, replacing, write_json
+from vidcap.errors import VidcapError, check_format, require
 
 FORMAT = 1
 CONFIG = "config.json"

@@ -4,8 +4,8 @@ import re
 from pathlib import Path
 
 from vidcap.core.checkpoint_files import find_checkpoint
-from vidcap.core.errors import VidcapError
-from vidcap.core.paths import runs_dir
+from vidcap.core.files import runs_dir
+from vidcap.errors import VidcapError
 from vidcap.trained.export_files import CONFIG, TENSORS, is_exported
 
 

@@ -11,9 +11,9 @@ from torch import Tensor
 
 from vidcap.core.batch import Clips, DataInfo
 from vidcap.core.checkpoint_files import read_checkpoint
-from vidcap.core.errors import VidcapError, require, some
 from vidcap.decoding.ensemble import Member, members_of
 from vidcap.decoding.search import Search, count_frequencies
+from vidcap.errors import VidcapError, require, some
 from vidcap.features.sources import check_same_features
 from vidcap.models.architecture import Architecture, architecture, build_captioner
 from vidcap.models.captioner import Captioner

@@ -6,8 +6,8 @@ from pathlib import Path
 from safetensors.torch import save
 
 from vidcap.core.files import replacing
-from vidcap.models.lora import LoRA
-from vidcap.models.pretrained import PretrainedCaptioner
+from vidcap.models.vlm.captioner import PretrainedCaptioner
+from vidcap.models.vlm.lora import LoRA
 
 
 def write_adapters(captioner: PretrainedCaptioner, folder: Path) -> None:

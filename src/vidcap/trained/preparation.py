@@ -7,13 +7,13 @@ import psutil
 import torch
 
 from vidcap.core.batch import DataInfo, DataSummary
-from vidcap.core.errors import require
-from vidcap.features.prompts import check_reads_text, embed_phrases
+from vidcap.errors import require
+from vidcap.features.texts import check_reads_text, embed_phrases
 from vidcap.models.architecture import Architecture, build_captioner, is_pretrained
-from vidcap.models.base_model import check_family
 from vidcap.models.captioner import Captioner
 from vidcap.models.masking import MASKINGS
-from vidcap.models.pretrained import build_adapters, visual_source
+from vidcap.models.vlm.base_model import check_family
+from vidcap.models.vlm.captioner import build_adapters, visual_source
 
 log = logging.getLogger(__name__)
 

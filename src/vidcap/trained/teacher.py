@@ -7,11 +7,10 @@ from dataclasses import replace
 import torch
 
 from vidcap.core.batch import Clips, DataInfo, DataSummary
-from vidcap.core.distributed import gather
-from vidcap.core.errors import require
-from vidcap.core.files import digest, digest_files, read_own_json, write_json
-from vidcap.core.paths import cache_dir
+from vidcap.core.devices import gather
+from vidcap.core.files import cache_dir, digest, digest_files, read_own_json, write_json
 from vidcap.core.progress import progress
+from vidcap.errors import require
 from vidcap.features.feature_set import Worker
 from vidcap.features.sources import check_same_features
 from vidcap.trained.locations import weights_file

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from vidcap.core.batch import DataInfo
-from vidcap.core.errors import require
+from vidcap.errors import require
 from vidcap.models.architecture import Architecture
 from vidcap.models.captioner import Captioner
 from vidcap.trained.model import TrainedModel

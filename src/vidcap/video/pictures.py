@@ -5,9 +5,52 @@ from typing import Self
 
 import av
 import numpy as np
+from av.video.reformatter import ColorPrimaries, ColorTrc
 from numpy.typing import NDArray
 
-from vidcap.video.hdr import HDR_TRANSFERS, tone_map
+HDR_TRANSFERS = (ColorTrc.SMPTE2084, ColorTrc.ARIB_STD_B67)
+WHITE_NITS = 203  # of a white surface in HDR video, by ITU-R BT.2408
+KNEE = 0.7  # light up to this share of white is kept as it is
+GAMMA = 2.4  # of an ordinary display, by ITU-R BT.1886
+
+_BT2020_LUMINANCE = np.array([0.2627, 0.6780, 0.0593], np.float32)
+_BT2020_TO_BT709 = [[1.6605, -0.5876, -0.0728], [-0.1246, 1.1329, -0.0083], [-0.0182, -0.1006, 1.1187]]
+_P3_TO_BT709 = [[1.2249, -0.2249, 0.0], [-0.0421, 1.0421, 0.0], [-0.0196, -0.0786, 1.0983]]
+_TO_BT709: dict[int, object] = {ColorPrimaries.BT709: np.eye(3), ColorPrimaries.SMPTE432: _P3_TO_BT709}
+
+Floats = NDArray[np.floating]  # (..., RGB)
+
+
+def tone_map(signal: Floats, transfer: int, primaries: int) -> NDArray[np.uint8]:
+    """From an HDR signal between 0 and 1 to BT.709 bytes."""
+    nits = _pq_nits(signal) if transfer == ColorTrc.SMPTE2084 else _hlg_nits(signal)
+    to_bt709 = np.array(_TO_BT709.get(primaries, _BT2020_TO_BT709), np.float32)
+    light = np.maximum(nits @ to_bt709.T, 0) / WHITE_NITS
+    return np.rint(255 * _roll_off(light) ** (1 / GAMMA)).astype(np.uint8)
+
+
+def _pq_nits(signal: Floats) -> Floats:
+    m1, m2 = 2610 / 16384, 2523 / 32
+    c1, c2, c3 = 3424 / 4096, 2413 / 128, 2392 / 128
+    power = signal ** (1 / m2)
+    return 10_000 * (np.maximum(power - c1, 0) / (c2 - c3 * power)) ** (1 / m1)
+
+
+def _hlg_nits(signal: Floats) -> Floats:
+    """On the reference display, whose peak is 1,000 nits."""
+    a, b, c = 0.17883277, 0.28466892, 0.55991073
+    scene = np.where(signal <= 0.5, signal**2 / 3, (np.exp((signal - c) / a) + b) / 12)
+    luminance = scene @ _BT2020_LUMINANCE
+    return 1000 * luminance[..., None] ** 0.2 * scene
+
+
+def _roll_off(light: Floats) -> Floats:
+    """Squeeze all light above the knee into what is left below 1. A pixel's channels shrink alike, to keep its hue."""
+    brightest = np.maximum(light.max(-1, keepdims=True), KNEE)
+    excess, room = brightest - KNEE, 1 - KNEE
+    squeezed = KNEE + room * excess / (excess + room)
+    return light * (squeezed / brightest)
+
 
 WORKING_SIDE = 1280  # larger frames are shrunk as they are decoded, to bound memory
 

@@ -1,16 +1,46 @@
 """Frames spread evenly over a clip: a video file, a segment of one, or a folder of images."""
 
+import re
 from array import array
 from dataclasses import replace
 from pathlib import Path
 
+import av
 import numpy as np
 from numpy.typing import NDArray
 
+from vidcap.errors import some
 from vidcap.video.container import MAX_SIDE, PacketDecoder, UnreadableVideo, first_frame, open_video, packets_of
-from vidcap.video.frame_folders import frame_files
 from vidcap.video.pictures import Display, Picture
 from vidcap.video.segments import Segment, read_segment
+
+IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff")
+_LAST_NUMBER = re.compile("[0-9]+(?=[^0-9]*$)")
+
+
+def frame_files(folder: Path) -> list[Path]:
+    """The images in the order of their numbers. One with no number, such as a thumbnail, is not a frame."""
+    try:
+        files = [file for file in folder.iterdir() if _is_numbered_image(file)]
+    except OSError as error:
+        raise UnreadableVideo(folder, f"cannot read: {error.strerror}") from error
+    if not files:
+        raise UnreadableVideo(folder, "a folder with no numbered images in it")
+
+    series = sorted({_LAST_NUMBER.sub("#", file.name.lower()) for file in files})
+    if len(series) > 1:
+        raise UnreadableVideo(folder, f"holds several series of images ({some(series)}); keep one in each folder")
+    return sorted(files, key=_number)
+
+
+def _is_numbered_image(file: Path) -> bool:
+    return file.suffix.lower() in IMAGE_SUFFIXES and not file.name.startswith(".") and _number(file) >= 0
+
+
+def _number(file: Path) -> int:
+    digits = _LAST_NUMBER.search(file.stem)
+    return int(digits[0]) if digits else -1
+
 
 __all__ = ["MAX_SIDE", "Frames", "Segment", "UnreadableVideo", "read_frames"]
 
@@ -105,3 +135,34 @@ def _read_folder(folder: Path, count: int) -> list[Picture]:
             display = replace(display, width=width, height=height)
         pictures.append(display.show(frame))
     return pictures
+
+
+def declared_seconds(path: Path) -> float:
+    """By its header, which is quick and may be wrong. 0 if it does not say, or cannot be read."""
+    try:
+        with open_video(path) as (container, _):
+            return (container.duration or 0) / av.time_base
+    except UnreadableVideo:
+        return 0.0
+
+
+def seconds(path: Path) -> float:
+    """When its last picture ends, which the sound may outlast."""
+    if path.is_dir():
+        raise UnreadableVideo(path, "a folder of images has no times, so it cannot be described over time")
+    with open_video(path) as (container, stream):
+        tick, usual = float(stream.time_base or 0), 1 / float(stream.guessed_rate or 25)
+        origin, end = (container.start_time or 0) / av.time_base, 0.0
+        for packet in packets_of(container, stream):
+            time = packet.dts if packet.pts is None else packet.pts
+            if packet.size and time is not None and not packet.is_discard:
+                end = max(end, time * tick + ((packet.duration or 0) * tick or usual) - origin)
+    if not end:
+        raise UnreadableVideo(path, "has no timestamps to find a segment by; convert it to .mp4 or .mkv")
+    return end
+
+
+def windows(length: float, every: float) -> list[Segment]:
+    """A last one of under half the others' length joins the one before."""
+    count = max(1, int(length / every + 0.5))
+    return [(index * every, length if index == count - 1 else (index + 1) * every) for index in range(count)]

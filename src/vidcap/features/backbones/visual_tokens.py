@@ -1,0 +1,55 @@
+"""What a pretrained vision-language model's vision tower and projector make of each frame."""
+
+import inspect
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from vidcap.errors import require_at_least
+from vidcap.features.backbones import FrameBackbone
+from vidcap.features.pretrained import Precision, load_pretrained, loading
+from vidcap.video.views import Framing
+
+
+def whole_frames(image_processor: object) -> dict[str, bool]:
+    """The option that keeps a processor from cutting each frame into tiles, where it has one."""
+    return {"do_image_splitting": False} if hasattr(image_processor, "do_image_splitting") else {}
+
+
+class VisualTokens(FrameBackbone):
+    """The tokens that stand for a frame in the model's prompt, as one vector of tokens x width.
+
+    Args:
+        model: An image-text-to-text model of transformers, by hub name or folder.
+        size: Frames are squeezed to a square of this side. Keep to the size that the model was trained on.
+        precision: Of the arithmetic. `auto` is 16 bits on devices where that is faster.
+    """
+
+    def __init__(
+        self,
+        model: str = "HuggingFaceTB/SmolVLM2-256M-Video-Instruct",
+        size: int = 512,
+        precision: Precision = "float32",
+    ) -> None:
+        super().__init__()
+        require_at_least(16, size=size)
+        self.model, self.size, self.arithmetic = model, size, precision
+        self.revision: str | None = None  # a trained model's, when it captions new videos
+
+    def framing(self, frames: int) -> Framing:
+        return Framing(frames, self.size)
+
+    def load(self) -> None:
+        from transformers import AutoModelForImageTextToText, AutoProcessor
+
+        self.network: Any = load_pretrained(AutoModelForImageTextToText, self.model, revision=self.revision)
+        with loading(self.model):
+            self.processor = AutoProcessor.from_pretrained(self.model, revision=self.revision).image_processor
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        options = whole_frames(self.processor)
+        inputs = self.processor(list(pixels), do_resize=False, return_tensors="pt", **options).to(pixels.device)
+        accepted = inspect.signature(self.network.get_image_features).parameters
+        output = self.network.get_image_features(**{name: inputs[name] for name in inputs if name in accepted})
+        return torch.cat(list(output.pooler_output)).reshape(len(pixels), -1)

@@ -1,0 +1,126 @@
+"""Words and phrases in the space of an image-text model's frame features."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from vidcap.core.progress import progress
+from vidcap.errors import require
+from vidcap.features.pretrained import Precision, autocast, load_pretrained, loading, model_json, weights_digest
+from vidcap.features.short_padding import PROBE, ShortPadding
+from vidcap.features.store import Store, keys_of
+
+PROMPT = "a photo of {}."
+BATCH = 50
+
+
+def check_reads_text(model: str, purpose: str) -> None:
+    with loading(model):
+        config = model_json(model, "config.json")
+    require("text_config" in config, f"{purpose}: an image-text model such as SigLIP is needed, and {model} is not one")
+
+
+@torch.no_grad()
+def embed_phrases(model: str, phrases: Sequence[str], device: torch.device | str = "cpu", fast: bool = False) -> Tensor:
+    """(phrases, D) on the CPU, scaled by the model's temperature. They are cached, as a CPU does ten a second.
+
+    `fast` gives nearly the same, in 16 bits where that is faster and with little of SigLIP's padding.
+    """
+    prompts = [PROMPT.format(phrase) for phrase in phrases]
+    recipe: dict[str, object] = {"type": "prompt", "model": model, "weights": weights_digest(model)}
+    store, keys = Store.in_cache(recipe | {"fast": True} if fast else recipe), keys_of(prompts)
+    if not store.has(keys).all():
+        encoder = TextEncoder(model, torch.device(device), fast)
+        # Batches are cut from all prompts, not only the missing ones, so that rounding is the same after a stop.
+        missing = [batch for batch in encoder.batches(prompts) if not store.has(keys[batch]).all()]
+        with store:
+            for batch in progress(missing, "Embedding words", "batch"):
+                directions = encoder([prompts[index] for index in batch])
+                store.add(keys[batch, 0], (directions * encoder.network.logit_scale.exp())[:, None], model)
+    return store.read(keys)[:, 0, 0].float()
+
+
+class TextEncoder:
+    """The text half of an image-text model."""
+
+    def __init__(self, model: str, device: torch.device, fast: bool = False) -> None:
+        from transformers import AutoModel, AutoTokenizer
+
+        self.network = load_pretrained(AutoModel, model).eval()
+        del self.network.vision_model
+        self.network.to(device)
+        with loading(model):
+            self.tokenizer = AutoTokenizer.from_pretrained(model)
+            self.limit = self.network.config.text_config.max_position_embeddings
+        self.device = device
+        self.precision: Precision = "auto" if fast else "float32"
+        self.short_padding = None
+        if fast and self.network.config.model_type == "siglip":
+            probe = self._padded([PROMPT.format(word) for word in PROBE])
+            with autocast(self.precision, device):
+                self.short_padding = ShortPadding(self.network.text_model, probe)
+
+    def batches(self, texts: Sequence[str]) -> list[list[int]]:
+        """Places in `texts`. With short padding, those of a batch are equally long, so that none affects another."""
+        groups: dict[int, list[int]] = {}
+        for index, length in enumerate(self._lengths(texts)):
+            groups.setdefault(length if self.short_padding else 0, []).append(index)
+        return [group[start : start + BATCH] for group in groups.values() for start in range(0, len(group), BATCH)]
+
+    def __call__(self, texts: Sequence[str]) -> Tensor:
+        """(texts, D) unit vectors"""
+        tokens = self._padded(texts)
+        with autocast(self.precision, self.device):
+            if self.short_padding:
+                embeddings = self.short_padding(tokens, max(self._lengths(texts)))
+            else:
+                embeddings = self.network.get_text_features(input_ids=tokens).pooler_output
+        return F.normalize(embeddings.float(), dim=-1)
+
+    def _lengths(self, texts: Sequence[str]) -> list[int]:
+        return list(map(len, self.tokenizer(list(texts), truncation=True, max_length=self.limit)["input_ids"]))
+
+    def _padded(self, texts: Sequence[str]) -> Tensor:
+        """To the full length, as SigLIP was trained."""
+        options = {"padding": "max_length", "truncation": True, "max_length": self.limit, "return_tensors": "pt"}
+        return self.tokenizer(list(texts), **options)["input_ids"].to(self.device)
+
+
+SENTENCES_AT_ONCE = 128
+
+
+def sentence_store(model: str) -> Store:
+    return Store.in_cache({"type": "sentence", "model": model, "weights": weights_digest(model)})
+
+
+@torch.no_grad()
+def embed_missing(
+    store: Store, captions: Sequence[str], device: torch.device, rank: int = 0, processes: int = 1
+) -> None:
+    """Add the mean of the last layer over each caption's tokens, under the caption's key. Processes share the work."""
+    captions = sorted(set(captions))
+    if store.has(keys_of(captions)).all():
+        return
+    from transformers import AutoModel, AutoTokenizer
+
+    name = store.recipe["model"]
+    with loading(name):
+        tokenizer = AutoTokenizer.from_pretrained(name)
+    probe = tokenizer(captions[:1], truncation=True, max_length=128, return_tensors="pt")
+    model = load_pretrained(AutoModel, name, lambda network: network(**probe).last_hidden_state).to(device).eval()
+
+    # Batches of like length waste little on padding. They are cut from all captions, not only the missing
+    # ones, so that rounding is the same after an interruption.
+    lengths = map(len, tokenizer(captions, truncation=True, max_length=128)["input_ids"])
+    ordered = [caption for _, caption in sorted(zip(lengths, captions, strict=True))]
+    batches = [ordered[start : start + SENTENCES_AT_ONCE] for start in range(0, len(ordered), SENTENCES_AT_ONCE)]
+    missing = [batch for batch in batches[rank::processes] if not store.has(keys_of(batch)).all()]
+    with store:
+        for batch in progress(missing, "Embedding captions", "batch"):
+            tokens = tokenizer(batch, padding=True, truncation=True, max_length=128, return_tensors="pt")
+            tokens = tokens.to(device)
+            present = tokens["attention_mask"][..., None]
+            means = (model(**tokens).last_hidden_state * present).sum(1) / present.sum(1)
+            store.add(keys_of(batch)[:, 0], means[:, None], name)

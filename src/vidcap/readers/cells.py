@@ -1,0 +1,84 @@
+"""What one cell means: an id, a caption, a split, or a list that was saved as text."""
+
+import ast
+import functools
+import json
+import re
+import unicodedata
+import warnings
+from typing import Any
+
+from vidcap.errors import VidcapError
+
+MAX_CAPTION_CHARACTERS = 5000
+_MAX_LIST_CHARACTERS = 200_000  # Python's parser needs a hundred times the memory of its input
+
+_SPLIT = re.compile(
+    r"(public|private)?((?P<train>train(ing)?|restval)|(?P<val>val(id|idate|idation)?|dev)|(?P<test>test(ing)?))"
+    r"(set|split|data|\d)?"
+)
+_QUOTED = r"""u?(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")"""
+_QUOTED_LIST = re.compile(rf"[\[{{(]\s*(?:{_QUOTED}[\s,]*)+[\]}})]")
+_START_OF_LIST = re.compile(rf"""\[\s*(\[\s*)?(\{{\s*['"]|{_QUOTED}\s*(,\s*(['"]|\.\.\.|$)|['"]))""")
+_UNPRINTABLE = re.compile(r"\x1b\[[\d;]*m|[\0-\x08\x0e-\x1b\x7f]")  # terminal colours and control characters
+
+
+def as_identifier(value: Any) -> str:
+    """An id as text. Spreadsheets and pandas turn 7 into 7.0."""
+    if isinstance(value, bool) or not isinstance(value, str | int | float):
+        return ""
+    text = unicodedata.normalize("NFC", str(value)).strip()
+    return text[:-2] if text.endswith(".0") and text[:-2].isdecimal() else text
+
+
+def as_split(value: Any) -> str | None:
+    """`train`, `val` or `test`, however it is spelt; None for anything else."""
+    return _split_called(value) if isinstance(value, str) else None
+
+
+@functools.lru_cache(maxsize=64)
+def _split_called(name: str) -> str | None:
+    found = _SPLIT.fullmatch(re.sub(r"[\W_]", "", name.lower()))
+    return next(split for split in ("train", "val", "test") if found[split]) if found else None
+
+
+def as_caption(value: Any) -> str:
+    if value is None:
+        return ""
+    if not isinstance(value, str):
+        raise VidcapError(f"the caption is {str(value)[:40]}, which is not text")
+    if len(value) > MAX_CAPTION_CHARACTERS:
+        raise VidcapError(f"a caption of {len(value):,} characters is over the limit of {MAX_CAPTION_CHARACTERS:,}")
+
+    text = unicodedata.normalize("NFC", _UNPRINTABLE.sub("", value))
+    text = " ".join(text.encode(errors="replace").decode().split())  # JSON can hold half of an emoji
+    if _START_OF_LIST.match(text):
+        raise VidcapError(f"the caption {text[:40]} is a list that cannot be read; write it as JSON, or a row each")
+    return text
+
+
+def unpacked(value: Any) -> Any:
+    """The list or object that a cell holds as JSON or as Python prints it. Any other cell is returned as it is."""
+    if not isinstance(value, str):
+        return value
+    text = value.strip()
+    if not text.startswith(("[", "{", "(")) or len(text) > _MAX_LIST_CHARACTERS:
+        return value
+    try:
+        parsed = _parse(text)
+    except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
+        return value
+    if isinstance(parsed, list | tuple) and not any(isinstance(item, int | float | type(...)) for item in parsed):
+        return list(parsed)
+    return parsed if isinstance(parsed, dict) else value
+
+
+def _parse(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except ValueError:
+        pass
+    with warnings.catch_warnings(action="ignore"):  # about backslashes
+        if _QUOTED_LIST.fullmatch(text):  # NumPy prints no commas, and Python would join the strings
+            return [ast.literal_eval(item) for item in re.findall(_QUOTED, text)]
+        return ast.literal_eval(text)

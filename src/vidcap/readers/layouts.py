@@ -1,0 +1,242 @@
+"""The rows of a JSON file, however they are wrapped and nested."""
+
+import itertools
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from vidcap.errors import VidcapError, require
+from vidcap.readers.cells import as_identifier, as_split, unpacked
+from vidcap.readers.columns import CONVERSATIONS, ID_NAMES, KEY, VAGUE_NAMES, VIDEO_NAMES, Columns, plain
+from vidcap.readers.decoding import content_suffix
+from vidcap.readers.tables import Rows
+
+Row = dict[str, Any]
+
+_VIDEO_WRAPPERS = ("database", "results", "data", "videos", "images", "clips")
+_WRAPPERS = ("sentences", "annotations", "captions", *_VIDEO_WRAPPERS)
+_NESTED = (list, dict)
+_ANSWERERS = ("gpt", "assistant", "model")
+
+
+def is_json(text: str, path: Path) -> bool:
+    return content_suffix(path) in (".json", ".jsonl") or bool(re.match(r'\s*(\[\s*)?\{\s*"', text))
+
+
+class JsonLayout:
+    def __init__(self, value: Any, path: Path, columns: Columns) -> None:
+        self.value, self.path, self.columns = value, path, columns
+        self.beside: dict[str, None] = {}  # the keys that stand beside the rows, and are not read
+
+    def rows(self) -> Rows:
+        for number, row in enumerate(self._entries(self.value), 1):
+            if not isinstance(row, dict):
+                raise VidcapError(f"{self.path}, entry {number}: expected an object with a video and a caption")
+            yield f"entry {number}", row
+
+    def _entries(self, value: Any) -> Iterator[Any]:
+        if isinstance(value, list):
+            return iter(value)
+        require(isinstance(value, dict), f"{self.path}: expected a list of objects, each with a video and a caption")
+
+        groups = [key for key in value if self._is_table(key, value[key])]
+        splits = [key for key in value if as_split(key) and (key in groups or self._is_keyed(value[key]))]
+        wrappers = [key for key in _WRAPPERS if key in groups or self._is_keyed(value.get(key))]
+        if splits:  # {"train": [...], "val": [...]}
+            return self._grouped(value, splits + [key for key in groups if key not in splits], "split")
+        if self._is_one_row(value, groups):  # JSON Lines with one line
+            return iter([value])
+        if self._is_frame(value):
+            return self._from_columns(value)
+        is_alone = len(groups) == 1 and (len(value) == 1 or not _all_lists(value) or _names_videos(value[groups[0]]))
+        if wrappers or is_alone:
+            return self._unwrapped(value, (wrappers or groups)[0])
+        if len(value) == 1 and self._is_keyed(*value.values()):
+            return self._entries(*value.values())
+        if len(groups) == len(value) and any(map(_names_several_videos, value.values())):
+            return self._grouped(value, groups, "group")
+        return self._keyed(value)
+
+    def _is_table(self, key: str, value: Any) -> bool:
+        """Whether it is a list of rows with ids, rather than the captions of the video `key`."""
+        if not (isinstance(value, list) and value and isinstance(value[0], dict)):
+            return False
+        first = value[0]
+        video = self.columns.video(list(first)) or Columns().video(list(first))
+        if video is None:
+            return key in _WRAPPERS and not self.columns.captions(list(first))
+        return any(isinstance(row, dict) and as_identifier(row.get(video)) != key for row in value)
+
+    def _is_keyed(self, value: Any) -> bool:
+        """Whether it is an object that holds several videos' entries, rather than one video's details."""
+        if not isinstance(value, dict) or not value:
+            return False
+        names = list(itertools.islice(value, 50))
+        tables = [value[name] for name in _WRAPPERS if self._is_table(name, value.get(name))]
+        if tables:  # a whole file within a file, if its rows name their videos
+            return _names_videos(tables[0])
+        is_uniform = len({type(each) for each in value.values()}) == 1
+        return is_uniform and not self.columns.captions(names) and not self.columns.video(names)
+
+    def _is_one_row(self, value: Row, groups: list[str]) -> bool:
+        video = self.columns.video(list(value))
+        if not video or not as_identifier(value[video]):
+            return False
+        if plain(video) in VIDEO_NAMES or "video" in self.columns.named:
+            return True
+        if plain(video) not in VAGUE_NAMES and not _caption_paths(_flattened(value, ""), self.columns):
+            return False  # a video that happens to be called `image`
+        # An `id` or a `name` may be that of the whole data set.
+        has_videos = any(key in groups or isinstance(value.get(key), dict) for key in _VIDEO_WRAPPERS)
+        return not has_videos and not any(_names_several_videos(value[key]) for key in groups)
+
+    def _is_frame(self, value: Row) -> bool:
+        """As pandas writes a table: by columns, or as `columns` and `data`."""
+        if isinstance(value.get("columns"), list) and isinstance(value.get("data"), list):
+            return True
+        video = self.columns.video(list(value))
+        if not video or len(value) < 2 or not all(isinstance(column, list | dict) for column in value.values()):
+            return False
+        cells = value[video].values() if isinstance(value[video], dict) else value[video]
+        return all(map(as_identifier, cells)) and bool(self.columns.captions(list(value)))
+
+    def _from_columns(self, value: Row) -> Iterator[Row]:
+        try:
+            if "columns" in value and "data" in value:
+                names, rows = value["columns"], value["data"]
+            else:
+                first = next(iter(value.values()))
+                lists = [[each[key] for key in first] if isinstance(each, dict) else each for each in value.values()]
+                names, rows = list(value), zip(*lists, strict=True)
+            return iter([dict(zip(map(str, names), row, strict=True)) for row in rows])
+        except (ValueError, KeyError, TypeError):
+            raise VidcapError(f"{self.path}: its columns differ in length") from None
+
+    def _grouped(self, value: Row, keys: list[str], column: str) -> Iterator[Any]:
+        self.beside |= dict.fromkeys(key for key in value if key not in keys and value[key])
+        for key in keys:
+            for row in self._entries(value[key]):
+                yield {column: key, **row} if isinstance(row, dict) else row
+
+    def _unwrapped(self, value: Row, key: str) -> Iterator[Any]:
+        """MSR-VTT and COCO list the videos apart from their captions. Each caption gets its video's cells."""
+        listings = [name for name in ("videos", "images") if name != key and isinstance(value.get(name), list)]
+        self.beside |= dict.fromkeys(name for name in value if name not in (key, *listings[:1]))
+        if not listings:
+            yield from self._entries(value[key])
+            return
+
+        listing, videos = listings[0], {}
+        for video in value[listing]:
+            if isinstance(video, dict):
+                cells = {f"{listing}.{name}": cell for name, cell in video.items()}
+                if key == "sentences":
+                    cells |= {name: cells.pop(f"{listing}.{name}") for name in ("split", "url") if name in video}
+                videos[_link(video)] = cells
+        for row in self._entries(value[key]):
+            yield row | videos.get(_link(row), {}) if isinstance(row, dict) else row
+
+    def _keyed(self, value: Row) -> Iterator[Row]:
+        """{"cook": ["a caption", ...]} or, as in ActivityNet, {"cook": {"sentences": [...], ...}}."""
+        is_numbered = list(value) == [str(number) for number in range(len(value))]
+        for key, entry in value.items():
+            if not isinstance(entry, dict):
+                yield {KEY: key, "caption": entry}
+            elif is_numbered and any(plain(name) in VIDEO_NAMES for name in entry):  # the keys only count rows
+                yield entry
+            else:
+                yield {KEY: key, **entry}
+
+
+def _link(row: Row) -> str:
+    return as_identifier(row.get("video_id", row.get("image_id", row.get("id"))))
+
+
+def _all_lists(value: Row) -> bool:
+    return all(isinstance(each, list) for each in value.values())
+
+
+def _names_videos(rows: list[Any]) -> bool:
+    return any(plain(name) in VIDEO_NAMES for name in rows[0])
+
+
+def _names_several_videos(rows: list[Any]) -> bool:
+    column = next((name for name in rows[0] if plain(name) in VIDEO_NAMES), None)
+    return len({str(row.get(column)) for row in rows if isinstance(row, dict)}) > 1
+
+
+def flat_rows(row: Row, columns: Columns) -> list[Row]:
+    """A row with its objects' cells under dotted names. A list of objects with captions gives a row for each."""
+    for cell in row.values():
+        is_nested = cell.lstrip().startswith(("[", "{", "(")) if isinstance(cell, str) else isinstance(cell, _NESTED)
+        if is_nested:
+            cells = _flattened(row, "")
+            return list(_spread(cells, _caption_paths(cells, columns)))
+    return [row]
+
+
+def _flattened(row: Row, prefix: str) -> Row:
+    cells: Row = {}
+    for key, cell in row.items():
+        name = f"{prefix}{key}"
+        if plain(str(key)) not in ID_NAMES or not isinstance(cell, str) or cell.startswith(("{'", '{"')):
+            cell = unpacked(cell)
+        if isinstance(cell, dict):
+            cells |= _flattened(cell, f"{name}.")
+        elif plain(name) in CONVERSATIONS and _holds_objects(cell):
+            cells |= _from_conversation(name, cell)
+        elif _holds_objects(cell):
+            cells[name] = [_flattened(item, f"{name}.") if isinstance(item, dict) else {name: item} for item in cell]
+        elif plain(name) == "videos" and isinstance(cell, list) and len(cell) == 1:
+            cells[name] = cell[0]
+        else:
+            cells[name] = cell
+    return cells
+
+
+def _holds_objects(cell: Any) -> bool:
+    return isinstance(cell, list) and any(isinstance(item, dict) for item in cell)
+
+
+def _caption_paths(cells: Row, columns: Columns) -> tuple[str, ...]:
+    return columns.captions(list(dict.fromkeys(_paths(cells))))
+
+
+def _paths(cells: Row) -> Iterator[str]:
+    for name, cell in cells.items():
+        if _holds_objects(cell):
+            for item in cell:
+                yield from _paths(item)
+        else:
+            yield name
+
+
+def _spread(cells: Row, captions: tuple[str, ...]) -> Iterator[Row]:
+    lists = []
+    for name, cell in cells.items():
+        if _holds_objects(cell) and any(column.startswith(f"{name}.") for column in captions):
+            lists.append(name)
+    if not lists:
+        yield cells
+    shared = {name: cell for name, cell in cells.items() if name not in lists}
+    for name in lists:
+        for item in cells[name]:
+            for inner in _spread(item, captions):
+                yield shared | inner
+
+
+def _from_conversation(name: str, turns: list[Any]) -> Row:
+    """The answers of a chat, as LLaVA and its kin are fine-tuned on, and any video that a turn shows."""
+    cells: Row = {name: []}
+    for turn in turns:
+        if not isinstance(turn, dict):
+            continue
+        content = turn.get("value", turn.get("content"))
+        if isinstance(content, list):
+            parts = [part for part in content if isinstance(part, dict)]
+            cells |= {f"{name}.video": part["video"] for part in parts if part.get("video")}
+            content = " ".join(str(part["text"]) for part in parts if part.get("text"))
+        if str(turn.get("from", turn.get("role"))).lower() in _ANSWERERS:
+            cells[name].append(content)
+    return cells

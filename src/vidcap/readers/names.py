@@ -1,0 +1,133 @@
+"""The one rule by which a name in a caption file finds its video or its features.
+
+A name matches the files whose path ends with it, with or without the video's suffix. If there are none, its leading
+folders are dropped one by one, but never a folder that exists under the root. A file that another name spells more
+fully belongs to that name. What is left is one file, or the name is missing or ambiguous.
+"""
+
+import os
+import unicodedata
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator
+from pathlib import Path
+from typing import Generic, NamedTuple, TypeVar
+
+from vidcap.errors import VidcapError, some
+from vidcap.readers.ids import without_suffix
+
+Place = TypeVar("Place", bound=Hashable)  # where a clip is: a file, or a name within a file
+
+
+class _Entry(NamedTuple):
+    path: str
+    rank: int
+
+
+class _Match(NamedTuple):
+    entries: list[_Entry]
+    dropped: tuple[str, ...]  # leading folders that were dropped on trust
+    length: int  # how many of the name's parts matched
+
+
+def parts_of(name: str) -> tuple[str, ...]:
+    """The folders and the file name of a path, as written on any system."""
+    path = unicodedata.normalize("NFC", name).replace("\\", "/")
+    return tuple(part for part in path.split("/") if part not in ("", "."))
+
+
+def walk(root: Path) -> Iterator[tuple[Path, list[str]]]:
+    """Each folder under `root` once, with its file names, in order. Links are followed, and hidden names left out."""
+    seen = set()
+    for parent, folders, names in os.walk(root, followlinks=True):
+        real = os.path.realpath(parent)
+        if real in seen:
+            folders.clear()
+            continue
+        seen.add(real)
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
+        yield Path(parent), sorted(name for name in names if not name.startswith("."))
+
+
+class NameIndex(Generic[Place]):
+    def __init__(self, *roots: Path) -> None:
+        self.folders: set[str] = set()  # the names of those that exist under the roots, even if they are empty
+        self._roots = [parts_of(os.path.abspath(root)) for root in roots]
+        self._parents: set[tuple[str, ...]] = set()
+        self._by_ending: dict[str, list[_Entry]] = defaultdict(list)
+        self._places: dict[_Entry, list[Place]] = defaultdict(list)
+
+    def __bool__(self) -> bool:
+        return bool(self._places)
+
+    def add(self, path: str, place: Place, rank: int = 0) -> None:
+        """`path` is relative to the root. Of the files that match a name, only those of the lowest rank count."""
+        parts = parts_of(path)
+        entry = _Entry("/".join(parts), rank)
+        self._places[entry].append(place)
+        self._parents.add(parts[:-1])
+        self.folders.update(parts[:-1])
+        for start in range(len(parts)):
+            ending = "/".join(parts[start:])
+            for key in {ending, without_suffix(ending)}:
+                self._by_ending[key].append(entry)
+
+    def resolve(self, names: Iterable[str]) -> dict[str, Place]:
+        """The place of each name that has one. Give all of a file's names at once, as they compete for files."""
+        matches = {name: self._match(parts_of(name)) for name in dict.fromkeys(names)}
+        closest: dict[_Entry, tuple[bool, int]] = {}
+        for match in matches.values():
+            for entry in match.entries:
+                closest[entry] = max(closest.get(entry, (False, 0)), self._closeness(match))
+
+        found: dict[str, Place] = {}
+        first_name: dict[Place, str] = {}
+        for name, match in matches.items():
+            entries = [entry for entry in match.entries if closest[entry] == self._closeness(match)]
+            if not entries:
+                continue
+            found[name] = place = self._only_place(name, entries)
+            rival = first_name.setdefault(place, name)
+            if matches[rival].dropped != match.dropped:
+                raise VidcapError(
+                    f"either of the clips '{rival}' and '{name}' could be {place}, as their folders do not exist; "
+                    "put the files in those folders, or correct the names"
+                )
+        return found
+
+    def _only_place(self, name: str, entries: list[_Entry]) -> Place:
+        places = dict.fromkeys(place for entry in entries for place in self._places[entry])
+        if len(places) > 1:
+            choices = some([str(place) for place in places])
+            raise VidcapError(f"the clip '{name}' could be any of {choices}; add the folder or suffix to its name")
+        return next(iter(places))
+
+    def _closeness(self, match: _Match) -> tuple[bool, int]:
+        if not match.dropped and len(self._parents) == 1:
+            return True, 0  # with every file in one folder, naming that folder says nothing more
+        return not match.dropped, match.length
+
+    def _match(self, parts: tuple[str, ...]) -> _Match:
+        for start in range(len(parts)):
+            dropped, kept = parts[:start], parts[start:]
+            names_the_root = any(root[-start:] == dropped for root in self._roots)
+            doubtful = {*dropped[:1], *set(dropped).difference(kept)}  # /mnt/videos/set/videos/ may lose the first
+            if doubtful & self.folders and not (names_the_root and start > 1):
+                continue
+
+            ending = "/".join(kept)
+            entries = self._ending_with(ending)
+            if not entries:
+                continue
+            if dropped and not names_the_root:
+                return _Match(entries, dropped, len(kept))
+            whole = [entry for entry in entries if entry.path.count("/") == ending.count("/")]
+            return _Match(whole or entries, (), len(kept))
+        return _Match([], (), 0)
+
+    def _ending_with(self, ending: str) -> list[_Entry]:
+        entries = self._by_ending.get(ending)
+        if not entries:  # features and folders of frames have no video suffix of their own
+            others = self._by_ending.get(without_suffix(ending), [])
+            entries = [entry for entry in others if without_suffix(entry.path) == entry.path]
+        lowest = min((entry.rank for entry in entries), default=0)
+        return [entry for entry in entries if entry.rank == lowest]

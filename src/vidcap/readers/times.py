@@ -1,0 +1,116 @@
+"""Times within a video, in seconds or on a clock."""
+
+import datetime
+import functools
+import math
+import re
+from typing import Any
+
+from vidcap.errors import VidcapError, require
+from vidcap.readers.columns import Choice, time_unit
+
+Segment = tuple[float, float]  # start and end, in seconds
+
+_NUMBER = r"\d+(?:[.,]\d+)?"
+_CLOCK = re.compile(r"(?:0 days )?(?:(\d+):(?=[0-5]?\d:))?(\d+):([0-5]?\d(?:[.,]\d+)?)")
+_WITH_UNITS = re.compile(  # 1h2m3s, 90 s, 500ms, and ISO 8601's PT1M30S
+    rf"(?:pt)?(?:({_NUMBER}) ?h ?)?(?:({_NUMBER}) ?m(?:in)? ?)?(?:({_NUMBER}) ?s(?:ec(?:ond)?s?)?)?(?:({_NUMBER}) ?ms)?"
+)
+_BETWEEN = re.compile(r"\s*(?:-+>|[-–;~]|\bto\b)\s*|,\s+|\s+(?=\d)|(?<=\d),(?=\d+\.)")
+
+
+def is_blank(value: Any) -> bool:
+    if isinstance(value, float):
+        return math.isnan(value)
+    return value is None or (isinstance(value, str) and value.strip().lower() in ("", "nan", "na", "n/a", "null"))
+
+
+def as_seconds(value: Any, unit: float = 1.0) -> float:
+    """`unit` is the length in seconds of a bare number."""
+    if isinstance(value, datetime.timedelta):
+        value, unit = value.total_seconds(), 1.0
+    return _parse(str(value).strip().lower(), unit)
+
+
+@functools.lru_cache(maxsize=1 << 15)  # each of a clip's captions repeats its times
+def _parse(text: str, unit: float) -> float:
+    if re.fullmatch(r"[1-9]\d{0,2},\d{3}", text):
+        raise VidcapError(f"the comma in the time '{text}' could mark decimals or thousands; use a point, or none")
+
+    found = _CLOCK.fullmatch(text) or _WITH_UNITS.fullmatch(text)
+    try:
+        if found and any(found.groups()):
+            parts = [float(part.replace(",", ".")) if part else 0.0 for part in found.groups()]
+            seconds = sum(part * size for part, size in zip(parts, (3600, 60, 1, 0.001), strict=False))
+        else:
+            seconds = float(text.replace(",", ".")) * unit
+    except ValueError:
+        seconds = math.nan
+    if not 0 <= seconds < math.inf:
+        raise VidcapError(f"'{text[:40]}' is not a time; write seconds, as in 83.5, or a clock's 1:23.5 or 00:01:23.5")
+    return round(seconds, 3)
+
+
+def segment_id(name: str, segment: Segment) -> str:
+    """`<name>_<start>_<end>`, as MSVD names its clips."""
+    start, end = (f"{seconds:.3f}".rstrip("0").rstrip(".") for seconds in segment)
+    return f"{name}_{start}_{end}"
+
+
+def segments_of(row: dict[str, Any], choice: Choice, count: int) -> list[Segment | None]:
+    """The segment of each of a row's `count` captions. The row has one for all, or a list of one for each."""
+    if not choice.start:
+        return [None] * count
+    second_column = choice.end or choice.duration
+    cell = row[choice.start]
+    pairs = _side_by_side(cell, row[second_column]) if second_column else _pairs(cell)
+
+    segments: list[Segment | None] = []
+    for first, second in pairs:
+        if is_blank(first) and is_blank(second):
+            segments.append(None)
+            continue
+        start = as_seconds(first, time_unit(choice.start))
+        end = as_seconds(second, time_unit(second_column or choice.start))
+        if choice.duration and not choice.end:
+            end = round(start + end, 3)
+        segments.append((start, end))
+    if len(segments) not in (1, count):
+        raise VidcapError(f"{len(segments)} segments, but {count} captions")
+    return segments * count if len(segments) == 1 else segments
+
+
+def attempted_spans(row: dict[str, Any], choice: Choice) -> list[str]:
+    """Of a row whose times cannot be read, the spans as written; none if the columns hold dates or other things."""
+    start = row[choice.start or ""]
+    if isinstance(start, list):
+        return [str(item) for item in start if isinstance(item, list)] or [str(start)]
+    second_column = choice.end or choice.duration
+    text = f"{start} {row[second_column]}" if second_column else ""
+    is_date = re.search(r"\d[-/]\d+[-/]\d|\d:\d\d ?[ap]m", text.lower())
+    return [text] if re.search(r"\d", text) and not is_date else []
+
+
+def _side_by_side(start: Any, end: Any) -> list[tuple[Any, Any]]:
+    starts, ends = _items(start), _items(end)
+    if len(starts) != len(ends):
+        raise VidcapError(f"{len(starts)} starts, but {len(ends)} ends")
+    return list(zip(starts, ends, strict=True))
+
+
+def _pairs(cell: Any) -> list[tuple[Any, Any]]:
+    """From `[0, 2]`, `0-2` or `00:00 --> 00:02`, or a list of such."""
+    if is_blank(cell):
+        return [(None, None)]
+    items = _items(cell)
+    parts = [_BETWEEN.split(item.strip()) if isinstance(item, str) else item for item in items]
+    if not all(isinstance(part, list | tuple) and len(part) == 2 for part in parts):
+        parts = [items]
+    require(all(len(part) == 2 for part in parts), f"'{str(cell)[:40]}' is not a start and an end")
+    return [(part[0], part[1]) for part in parts]
+
+
+def _items(cell: Any) -> list[Any]:
+    if isinstance(cell, str) and re.fullmatch(r"\s*[\[(].*[\])]\s*", cell):
+        return re.split(r"[\s,;]+", cell.strip("[]() "))
+    return cell if isinstance(cell, list) else [cell]

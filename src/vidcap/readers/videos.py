@@ -1,0 +1,61 @@
+"""Finding videos: files, and folders of numbered frames."""
+
+import re
+from pathlib import Path
+
+from vidcap.readers.ids import COMMON_SUFFIXES, VIDEO_SUFFIXES, without_suffix
+from vidcap.readers.names import NameIndex, parts_of, walk
+
+_IMAGE = re.compile(r"(.*)\.(jpe?g|png|bmp|webp|tiff?)", re.IGNORECASE)
+
+
+def find_videos(folder: Path) -> list[Path]:
+    """The videos under a folder, following links and leaving out hidden files."""
+    return [video for parent, names in walk(folder) for video in _videos_in(parent, names)]
+
+
+def _videos_in(folder: Path, names: list[str]) -> list[Path]:
+    files = [folder / name for name in names if Path(name).suffix.lower() in VIDEO_SUFFIXES]
+    videos = [file for file in files if file.is_file()]
+    return [folder] if not videos and _are_frames(names) else videos
+
+
+def _are_frames(names: list[str]) -> bool:
+    """Whether there are several images, whose names differ in their last number alone."""
+    stems = [image[1] for image in map(_IMAGE.fullmatch, names) if image]
+    numbered = [re.sub(r"\d+(?=\D*$)", "0", stem) for stem in stems if re.search(r"\d", stem)]
+    return len(numbered) > 1 and len(set(numbered)) == 1
+
+
+def preference(video: Path) -> int:
+    """Lowest first: a converted copy stands for the camera's own file, and either for frames taken from it."""
+    if video.is_dir():
+        return 2
+    return 0 if video.suffix.lower() in COMMON_SUFFIXES else 1
+
+
+class VideoIndex(NameIndex[Path]):
+    """Looks videos up by name or by path below a folder, with or without the suffix."""
+
+    def __init__(self, *roots: Path) -> None:
+        super().__init__(*roots)
+        self.videos: list[Path] = []
+        for root in roots:
+            for folder, names in walk(root):
+                self.folders.update(parts_of(folder.relative_to(root).as_posix()))
+                for video in _videos_in(folder, names):
+                    self.videos.append(video)
+                    self.add(video.relative_to(root).as_posix(), video, preference(video))
+
+    def names(self) -> set[str]:
+        """The names of the videos of the most preferred kind, without folders or suffixes."""
+        best = min(map(preference, self.videos), default=0)
+        return {without_suffix(video.name) for video in self.videos if preference(video) == best}
+
+    def find(self, *names: str) -> Path | None:
+        """The video of a clip that goes by these names. For names that may hold folders, use `resolve`."""
+        for name in names:
+            found = self.resolve([name])
+            if found:
+                return found[name]
+        return None

@@ -1,0 +1,142 @@
+"""Everything that `vidcap analyse` finds, as plain values."""
+
+import logging
+import statistics
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from vidcap.core.clip import Clip
+from vidcap.errors import VidcapError
+from vidcap.evaluation.measures import Measure
+from vidcap.metrics.by_clip import ClipScorer
+from vidcap.metrics.scoring import Scorer
+from vidcap.reports import wording
+from vidcap.reports.human_level import human_level
+from vidcap.reports.statistics import difference
+from vidcap.reports.trials import Trial
+
+if TYPE_CHECKING:
+    from vidcap.reports.controls import OpenRun
+
+FORMAT = 1
+
+log = logging.getLogger(__name__)
+
+
+def analyse(
+    trial: Trial, clips: Sequence[Clip], split: str, measures: Sequence[Measure] = (), use_model: bool = True
+) -> dict[str, Any]:
+    """`clips` are the trial's. Without `use_model`, or without a run, only the captions are read."""
+    notes = [measure.note(["this model"] if trial.is_built_on(measure.model) else []) for measure in measures]
+    if trial.seen_in_training:
+        notes.append(f"The model was trained on {trial.seen_in_training} of these clips, so its scores are too high.")
+    run = _open(trial, split, notes) if use_model else None
+    if run:
+        categories = run.categories()
+        for clip in clips:
+            clip.category = categories.get(clip.id)
+
+    scorer = Scorer({clip.id: clip.captions for clip in clips}, trial.language)
+    captions = [text.split() for text in scorer.tokenize(trial.captions)]
+    references = [[text.split() for text in texts] for texts in scorer.references.values()]
+    by_clip = ClipScorer(scorer)(trial.captions, ("CIDEr", "ROUGE-L"))
+    by_clip |= {measure.name: measure.by_clip([trial.captions], clips)[0] for measure in measures}
+    human = human_level(references)
+    n_best = run.n_best() if run else {}
+
+    rows: list[dict[str, Any]] = []
+    for index, clip in enumerate(clips):
+        rows.append(
+            {
+                "id": clip.id,
+                "category": clip.category,
+                "caption": trial.captions[clip.id],
+                "scores": {name: float(values[index]) for name, values in by_clip.items()},
+                "human_CIDEr": None if np.isnan(human[index]) else float(human[index]),
+                "invented": wording.invented(captions[index], references[index]),
+                "missed": wording.missed(captions[index], references[index]),
+                "references": clip.captions,
+                "n_best": [{"caption": text, "score": score} for text, score in n_best.get(clip.id, [])],
+            }
+        )
+
+    controls = _of_other_clips(trial.captions) | (run.controls() if run else {})
+    return {
+        "format": FORMAT,
+        "system": trial.origin,
+        "split": split,
+        "scoring": trial.scoring,
+        "notes": notes,
+        "scores": _scores(trial, scorer) | {measure.name: float(by_clip[measure.name].mean()) for measure in measures},
+        "measures": {measure.name: measure.model for measure in measures},
+        "human_CIDEr": _mean_human_level(rows),
+        "wording": wording.wording(captions, references, _training_words(run), trial.language),
+        "invented": wording.commonest([row["invented"] for row in rows]),
+        "missed": wording.commonest([row["missed"] for row in rows]),
+        "categories": _by_category(rows),
+        "controls": [_control(name, texts, scorer, by_clip["CIDEr"]) for name, texts in controls.items()],
+        "clips": rows,
+    }
+
+
+def _open(trial: Trial, split: str, notes: list[str]) -> "OpenRun | None":
+    """A run may have come from another machine without its data, and is then analysed as far as it can be."""
+    if trial.folder is None:
+        return None
+    from vidcap.reports.controls import OpenRun
+
+    try:
+        return OpenRun(trial.folder, split)
+    except VidcapError as error:
+        notes.append(f"The n-best lists and most controls are left out, as they need the model and its data: {error}")
+        log.warning("%s", notes[-1])
+        return None
+
+
+def _scores(trial: Trial, scorer: Scorer) -> dict[str, float]:
+    scores = trial.scores or scorer.scores(trial.captions)
+    return {name: scores[name] for name in ("BLEU-4", "METEOR", "ROUGE-L", "CIDEr") if name in scores}
+
+
+def _training_words(run: "OpenRun | None") -> list[list[str]] | None:
+    if not (run and run.has_training):
+        return None
+    training = Scorer(run.data.training_references(), run.data.language).references
+    return [text.split() for texts in training.values() for text in texts]
+
+
+def _of_other_clips(captions: Mapping[str, str]) -> dict[str, dict[str, str]]:
+    """Given another clip's features, a model writes that clip's caption. So this control needs no model."""
+    names = sorted(captions)
+    order = [names[index] for index in np.random.default_rng(0).permutation(len(names))]
+    swapped = {clip: captions[order[place - 1]] for place, clip in enumerate(order)}
+    return {"Another clip's features": swapped} if len(names) > 1 else {}
+
+
+def _control(name: str, captions: Mapping[str, str], scorer: Scorer, own: np.ndarray) -> dict[str, Any]:
+    cider = scorer.cider_by_clip(captions)
+    change = difference(cider[None], own[None], same_seeds=True)
+    return {"name": name, "CIDEr": float(cider.mean()), "difference": asdict(change)}
+
+
+def _mean_human_level(rows: Sequence[Mapping[str, Any]]) -> float | None:
+    known = [row["human_CIDEr"] for row in rows if row["human_CIDEr"] is not None]
+    return statistics.fmean(known) if known else None
+
+
+def _by_category(rows: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
+    """Worst first."""
+    groups: dict[str, list[Mapping[str, Any]]] = {}
+    for row in rows:
+        if row["category"] is not None:
+            groups.setdefault(row["category"], []).append(row)
+
+    categories = []
+    for name, members in groups.items():
+        scores = {key: statistics.fmean(row["scores"][key] for row in members) for key in members[0]["scores"]}
+        human = _mean_human_level(members)
+        categories.append({"name": name, "clips": len(members), "scores": scores, "human_CIDEr": human})
+    return sorted(categories, key=lambda category: category["scores"]["CIDEr"])

@@ -1,0 +1,141 @@
+"""Captions that show how much a run's model owes to the video: from altered features, and from no model at all."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from vidcap.core.batch import Batch, Clips, Needs
+from vidcap.core.devices import announce, default_device
+from vidcap.core.progress import progress
+from vidcap.decoding.ensemble import Member, members_of
+from vidcap.errors import require
+from vidcap.inference import load_model
+from vidcap.metrics.cider import CiderD, Frequencies
+from vidcap.readers.ids import without_suffix
+from vidcap.runs.decode import Scoring
+from vidcap.runs.folder import RunFolder
+from vidcap.runs.lightning_cli import ExperimentCLI
+from vidcap.runs.reopening import experiment_of_run, folder_of
+from vidcap.text.words import tokenize
+from vidcap.trained.model import ENSEMBLE
+
+N_BEST = 5
+NEIGHBOURS = 10
+
+Captions = dict[str, str]
+
+
+class OpenRun:
+    """A run's model, with the search and the clips that it was scored with."""
+
+    def __init__(self, folder: RunFolder, split: str) -> None:
+        source = folder.path if folder.has_trained else folder.record.get("model")
+        require(source, f"{folder.path}: holds no model of its own")
+        cli = ExperimentCLI(experiment_of_run(folder.path))
+        options, self.data, self.split = cli.model, cli.datamodule, split
+        self.model = load_model(str(source), options.trust)
+        self.partners = [load_model(other, options.trust) for other in options.ensemble_with]
+        self.search = replace(options.search, frequencies=self.model.search.frequencies)
+        self.chosen, self.device = folder.results["chosen"], default_device()
+
+        inputs = folder.record.get("inputs", {})
+        trained = folder_of(self.model.path) if self.model.path and self.model.path.is_file() else None
+        trained_on = trained.record.get("inputs", {}) if trained else {}
+        self.has_training = "train clips" in trained_on and trained_on.get("val clips") == inputs.get("val clips")
+        self.data.learner = Scoring(Needs(training=self.has_training, vocabulary=False))
+        self.data.setup("fit" if self.has_training else "decode")
+        unchanged = self.data.corpus.fingerprints().get(split) == inputs.get(f"{split} clips")
+        require(unchanged, f"{folder.path}: its {split} clips have changed since it was scored")
+
+        announce("Analysing", self.device)
+        for model in (self.model, *self.partners):
+            model.captioner.to(self.device)
+
+    @torch.no_grad()
+    def n_best(self) -> dict[str, list[tuple[str, float]]]:
+        found: dict[str, list[tuple[str, float]]] = {}
+        for batch in self._batches("Ranking captions"):
+            found |= zip(_names(batch), self.search.n_best(self._members(batch.clips), N_BEST), strict=True)
+        return found
+
+    def categories(self) -> dict[str, str | None]:
+        return {without_suffix(clip.id): clip.category for clip in self.data.corpus.splits[self.split].clips}
+
+    def controls(self) -> dict[str, Captions]:
+        controls = {}
+        if self.model.data.frames > 1:
+            generator = torch.Generator().manual_seed(0)
+            controls["The middle frame alone"] = self._with_frames(_middle)
+            controls["Shuffled frames"] = self._with_frames(lambda frames: torch.randperm(frames, generator=generator))
+        if self.has_training:
+            controls |= self._from_neighbours()
+        return controls
+
+    def _batches(self, label: str) -> Iterable[Batch]:
+        total = -(-len(self.data.corpus.splits[self.split]) // self.data.eval_batch_size)
+        return progress(self.data.plain_batches(self.split), label, "batch", total=total)
+
+    def _members(self, clips: Clips) -> list[Member]:
+        clips, captioner = clips.to(self.device), self.model.captioner
+        if self.chosen != ENSEMBLE:
+            return members_of(captioner, [int(self.chosen.removeprefix("decoder"))], clips)
+        own = members_of(captioner, range(len(captioner.decoders)), clips)
+        return own + [member for partner in self.partners for member in partner.members(clips)]
+
+    @torch.no_grad()
+    def _with_frames(self, order: Callable[[int], Tensor]) -> Captions:
+        """`order` says which of a clip's N frames stands at each place."""
+        captions: Captions = {}
+        for batch in self._batches("Captioning altered clips"):
+            features = {}
+            for name, values in batch.clips.features.items():  # (C, 1, N, D)
+                features[name] = torch.stack([clip[:, order(clip.shape[1])] for clip in values])
+            members = self._members(replace(batch.clips, features=features))
+            captions |= zip(_names(batch), self.search(members), strict=True)
+        return captions
+
+    def _from_neighbours(self) -> dict[str, Captions]:
+        """The training caption that agrees best with the others of the clips that look most alike."""
+        training, scored = self._mean_features("train"), self._mean_features(self.split)
+        centre = training.mean(0)
+        similarity = F.normalize(scored - centre, dim=-1) @ F.normalize(training - centre, dim=-1).T
+        nearest = similarity.topk(min(NEIGHBOURS, len(training))).indices.tolist()
+
+        texts = [clip.captions for clip in self.data.corpus.splits["train"].clips]
+        words = [[tokenize(text, self.data.language) for text in each] for each in texts]
+        frequencies = Frequencies.count(words)
+
+        def most_agreeable(clips: list[int]) -> str:
+            offered = [sentence for clip in clips for sentence in words[clip]]
+            scores = CiderD([offered], frequencies)(offered, [0] * len(offered))
+            return [text for clip in clips for text in texts[clip]][np.argmax(scores)]
+
+        one, several = {}, {}
+        clips = self.data.corpus.splits[self.split].clips
+        for clip, neighbours in zip(progress(clips, "Finding neighbours", "clip"), nearest, strict=True):
+            name = without_suffix(clip.id)
+            one[name], several[name] = most_agreeable(neighbours[:1]), most_agreeable(neighbours)
+        return {
+            "No model: the nearest training clip": one,
+            f"No model: consensus of the {len(nearest[0])} nearest": several,
+        }
+
+    def _mean_features(self, split: str) -> Tensor:
+        """(clips, D), of the first image source if there is one."""
+        recipes = self.model.data.recipes
+        source = min(recipes, key=lambda name: recipes[name]["type"] != "image")
+        batches = (batch.clips.features[source][:, 0].float() for batch in self.data.plain_batches(split))
+        return torch.cat([F.normalize(frames, dim=-1).mean(1) for frames in batches])
+
+
+def _names(batch: Batch) -> list[str]:
+    """As files of references are read."""
+    return [without_suffix(clip) for clip in batch.clips.ids]
+
+
+def _middle(frames: int) -> Tensor:
+    return torch.full((frames,), frames // 2)

@@ -1,0 +1,192 @@
+"""A comparison as a table: plain text, Markdown, CSV and LaTeX."""
+
+import csv
+import io
+import re
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tabulate import tabulate
+
+from vidcap.evaluation.measures import MEASURES
+from vidcap.reports import markup
+from vidcap.reports.comparison import SHOWN, Comparison, Row
+from vidcap.reports.statistics import Difference
+
+WITH_INTERVAL = ("BLEU-4", "METEOR", "CIDEr", *MEASURES)  # the CSV file has ROUGE-L's too
+CSV_COLUMNS = (
+    *("system", "metric", "seeds", "clips", "mean", "sd"),
+    *("baseline", "difference", "low", "high", "paper", "seen_in_training"),
+)
+SPLIT_NAMES = {"val": "Validation", "test": "Test", "train": "Training"}
+
+
+@dataclass
+class Cell:
+    text: str
+    best: bool = False  # it opens with the best score among the rows of its baseline
+    signed: bool = False  # its hyphens are minus signs
+
+
+def cells(comparison: Comparison) -> list[list[Cell]]:
+    """The header, then the rows."""
+    metrics = [metric for metric in (*SHOWN, *MEASURES) if any(row.values(metric) for row in comparison.rows)]
+    intervals = [metric for metric in WITH_INTERVAL if metric in metrics]
+    header = ["", "Seeds", "Clips", *metrics, *(f"Δ {metric}" for metric in intervals)]
+
+    table = [[Cell(title) for title in header]]
+    for row in comparison.rows:
+        rivals = [other for other in comparison.rows if other.baseline == row.baseline and other is not row]
+        line = [Cell(row.name), Cell(str(len(row.trials))), _clips(row)]
+        line += [_score(row, metric, rivals) for metric in metrics]
+        line += [_difference(row, metric) for metric in intervals]
+        table.append(line)
+    return table
+
+
+def _clips(row: Row) -> Cell:
+    text = str(len(row.clips))
+    listed = row.trials[0].listed_clips
+    if len(row.clips) < listed:
+        text += f" of {listed}"
+    if row.seen_in_training:
+        text += " †"
+    return Cell(text)
+
+
+def _score(row: Row, metric: str, rivals: list[Row]) -> Cell:
+    values = row.values(metric)
+    cell = Cell("-")
+    if values:
+        mean = _rounded_mean(values)
+        others = [_rounded_mean(rival.values(metric)) for rival in rivals if rival.values(metric)]
+        cell = Cell(f"{mean:.1f}", best=bool(others) and mean >= max(others))
+    if len(values) > 1:
+        cell.text += f" ± {statistics.stdev(values):.1f}"
+    if metric in row.paper:
+        cell.text += f" ({row.paper[metric]:.1f})"
+    return cell
+
+
+def _rounded_mean(values: list[float]) -> float:
+    return round(statistics.mean(values), 1)
+
+
+def _difference(row: Row, metric: str) -> Cell:
+    if metric in row.differences:
+        return Cell(_interval(row.differences[metric]), signed=True)
+    return Cell("baseline" if row.name == row.baseline else "-")
+
+
+def _interval(found: Difference) -> str:
+    numbers = []
+    for value in (found.mean, found.low, found.high):
+        if round(value, 1) != 0:
+            numbers.append(f"{value:+.1f}")
+        elif found.conclusive:
+            numbers.append(f"{value:+.1g}")  # the digit that keeps zero out of the interval
+        else:
+            numbers.append("0.0")
+
+    mean, low, high = numbers
+    star = " *" if found.conclusive else ""
+    return f"{mean} [{low}, {high}]{star}"
+
+
+def legend(comparison: Comparison) -> list[str]:
+    """The paragraphs under the table, each on one line."""
+    lines = [
+        f"{SPLIT_NAMES[comparison.split]} scores: mean ± standard deviation over seeds. Δ is the difference from the "
+        "baseline, with a 95% interval over clips and seeds. Without a * the result is inconclusive: the interval "
+        "includes zero, or the difference rounds to it."
+    ]
+    if any(len(row.trials) == 1 for row in comparison.rows):
+        lines.append("With one seed, an interval leaves out the variation between training runs, and is too narrow.")
+
+    for row in comparison.rows:
+        if row.seen_in_training:
+            seen = f"{row.seen_in_training} of the {len(row.trials[0].references)} clips"
+            lines.append(f"† {row.name} was trained on {seen} that it was scored on, so its scores are too high.")
+
+    return [markup.one_line(" ".join(line.split())) for line in lines + comparison.notes]
+
+
+def _render(table: list[list[str]], style: str, **options: Any) -> str:
+    header, *rows = table
+    return tabulate(rows, header, tablefmt=style, disable_numparse=True, **options)
+
+
+def as_text(comparison: Comparison) -> str:
+    table = [[cell.text for cell in line] for line in cells(comparison)]
+    return "\n".join([_render(table, "plain"), "", *legend(comparison)])
+
+
+def as_markdown(comparison: Comparison) -> str:
+    table = []
+    for name, *others in cells(comparison):
+        table.append([markup.markdown(name.text), *(cell.text.replace("*", r"\*") for cell in others)])
+
+    paragraphs = [markup.markdown(line) for line in legend(comparison)]
+    return "\n\n".join([_render(table, "pipe"), *paragraphs]) + "\n"
+
+
+def as_latex(comparison: Comparison) -> str:
+    """Needs the booktabs package."""
+    table = [[_latex_cell(cell) for cell in line] for line in cells(comparison)]
+    alignment = ["left", *["right"] * (len(table[0]) - 1)]
+
+    # tabulate's own booktabs style would escape the commands in the cells.
+    text = _render(table, "latex_raw", colalign=alignment)
+    for rule in (r"\toprule", r"\midrule", r"\bottomrule"):
+        text = text.replace(r"\hline", rule, 1)
+
+    comments = [f"% {line}" for line in legend(comparison)]
+    return "\n".join([*comments, text, ""])
+
+
+def _latex_cell(cell: Cell) -> str:
+    if cell.signed:
+        return re.sub(r"[+-]", r"$\g<0>$", cell.text)
+    if cell.best:
+        mean, space, rest = cell.text.partition(" ")
+        return rf"\textbf{{{mean}}}{space}{markup.latex(rest)}"
+    return markup.latex(cell.text)
+
+
+def as_csv(comparison: Comparison) -> str:
+    """A line for each row and metric, at full precision."""
+    output = io.StringIO()
+    writer = csv.DictWriter(output, CSV_COLUMNS, lineterminator="\n")
+    writer.writeheader()
+    for record in records(comparison.rows):
+        writer.writerow(record | {key: markup.spreadsheet(record[key]) for key in ("system", "baseline")})
+    return output.getvalue()
+
+
+def records(rows: Sequence[Row]) -> list[dict[str, Any]]:
+    """One for each row and metric."""
+    return [_record(row, metric) for row in rows for metric in (*SHOWN, *MEASURES) if row.values(metric)]
+
+
+def _record(row: Row, metric: str) -> dict[str, Any]:
+    values = row.values(metric)
+    line: dict[str, Any] = dict.fromkeys(CSV_COLUMNS)
+    line |= {
+        "system": row.name,
+        "metric": metric,
+        "seeds": len(values),
+        "clips": len(row.clips),
+        "mean": statistics.mean(values),
+        "baseline": row.baseline,
+        "paper": row.paper.get(metric),
+    }
+    if len(values) > 1:
+        line["sd"] = statistics.stdev(values)
+    if metric in row.differences:
+        found = row.differences[metric]
+        line |= {"difference": found.mean, "low": found.low, "high": found.high}
+    if any(trial.seen_in_training is not None for trial in row.trials):
+        line["seen_in_training"] = row.seen_in_training
+    return line

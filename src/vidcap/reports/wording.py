@@ -1,0 +1,64 @@
+"""How a system words its captions, beside how the references do."""
+
+import statistics
+from collections import Counter
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from vidcap.text.words import STOP_WORDS
+
+Words = Sequence[str]
+
+# English words that hardly ever end a sentence. Others, such as "on" and "with", often do in real captions.
+DANGLING = frozenset(("a", "an", "the", "and", "or", "of", "is", "are", "his", "their", "its", "while", "to"))
+LISTED_WORDS = 15
+
+
+def wording(
+    captions: Sequence[Words], references: Sequence[Sequence[Words]], training: Collection[Words] | None, language: str
+) -> dict[str, dict[str, float]]:
+    """The same figures for the captions, and for as many references: one of each clip."""
+    known = None if training is None else set(map(tuple, training))
+    one_each = [texts[place % len(texts)] for place, texts in enumerate(references)]
+    return {"captions": _figures(captions, known, language), "references": _figures(one_each, known, language)}
+
+
+def _figures(sentences: Sequence[Words], training: set[tuple[str, ...]] | None, language: str) -> dict[str, float]:
+    figures = {
+        "distinct": len(set(map(tuple, sentences))) / len(sentences),
+        "vocabulary": len({word for words in sentences for word in words}),
+        "length": statistics.fmean(map(len, sentences)),
+        "repeating": statistics.fmean(map(repeats_a_word, sentences)),
+    }
+    if training is not None:
+        figures["novel"] = statistics.fmean(tuple(words) not in training for words in sentences)
+    if language == "en":
+        figures["unfinished"] = statistics.fmean(map(is_unfinished, sentences))
+    return figures
+
+
+def repeats_a_word(words: Words) -> bool:
+    content = [word for word in words if word not in STOP_WORDS]
+    return len(set(content)) < len(content)
+
+
+def is_unfinished(words: Words) -> bool:
+    return not words or words[-1] in DANGLING
+
+
+def invented(caption: Words, references: Sequence[Words]) -> list[str]:
+    """The content words that no reference has."""
+    seen = {word for words in references for word in words}
+    return [word for word in dict.fromkeys(caption) if word not in seen and word not in STOP_WORDS]
+
+
+def missed(caption: Words, references: Sequence[Words]) -> list[str]:
+    """The content words that at least half of the references have, and the caption lacks."""
+    counts = Counter(word for words in references for word in dict.fromkeys(words))
+    agreed = [word for word, count in counts.most_common() if 2 * count >= len(references)]
+    return [word for word in agreed if word not in caption and word not in STOP_WORDS]
+
+
+def commonest(by_clip: Sequence[Words]) -> list[dict[str, Any]]:
+    counts = Counter(word for words in by_clip for word in words)
+    return [{"word": word, "clips": count} for word, count in counts.most_common(LISTED_WORDS)]

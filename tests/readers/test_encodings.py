@@ -1,0 +1,66 @@
+import gzip
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from vidcap.errors import VidcapError
+from vidcap.readers.decoding import read_text
+
+WESTERN = ["a dog runs", "UN ÉLÈVE À L'ÉCOLE", "die Größe der Äpfel", "a criança põe o pão", "a man’s “new” car"]
+OTHERS = ["穿T恤的人在打球", "двое бегут", "एक आदमी प्याज़ काट रहा है", "Người đàn ông", "a dog 🐕", "\x1b[32mred\x1b[0m"]
+
+
+def table(captions):
+    return "video,caption\n" + "".join(f"clip{number},{caption}\n" for number, caption in enumerate(captions))
+
+
+def read(content, name="c.csv", **options):
+    Path(name).write_bytes(content)
+    return read_text(Path(name), **options)
+
+
+@given(
+    st.lists(st.sampled_from(WESTERN + OTHERS), min_size=1, max_size=8),
+    st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-32"]),
+)
+def test_unicode_comes_back_in_any_script(captions, encoding):
+    assert read(table(captions).encode(encoding)) == table(captions)
+
+
+@given(
+    st.lists(st.sampled_from(WESTERN), min_size=1, max_size=8), st.sampled_from(["cp1252", "utf-16-le", "utf-16-be"])
+)
+def test_western_text_needs_no_byte_order_mark(captions, encoding):
+    assert read(table(captions).encode(encoding)) == table(captions)
+
+
+def test_one_accent_late_in_a_long_file_is_read_and_shown(caplog):
+    text = table(["a dog runs on the beach"] * 5000 + ["a café opens"])
+    assert read(text.encode("cp1252")) == text
+    assert "Windows-1252" in caplog.text and "a café opens" in caplog.text
+
+
+@pytest.mark.parametrize("rows", [3, 300])
+@pytest.mark.parametrize(
+    ("caption", "encoding"),
+    [
+        ("一只狗在海滩上跑", "gbk"),
+        ("兩隻狗在海灘上跑", "big5"),
+        ("犬が浜辺を走る", "shift_jis"),
+        ("собака бежит", "cp1251"),
+    ],
+)
+def test_other_code_pages_are_refused(caption, encoding, rows):
+    with pytest.raises(VidcapError, match="save it as UTF-8"):
+        read(table([caption] * rows).encode(encoding))
+
+
+def test_gzip_within_its_limit():
+    packed = gzip.compress(b"a dog runs\n" * 10)
+    assert read(packed, "c.txt.gz", max_bytes=110) == "a dog runs\n" * 10
+    with pytest.raises(VidcapError, match="larger than the limit"):
+        read(packed, "c.txt.gz", max_bytes=109)
+    with pytest.raises(VidcapError, match="cannot read"):
+        read(packed[:-9], "c.txt.gz")
