@@ -5,7 +5,7 @@ import logging
 import sys
 import time
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 from tqdm import tqdm
 
@@ -14,6 +14,14 @@ LONGEST_SILENCE_SECONDS = 300.0
 _LINE = "{desc}: {n_fmt} of {total_fmt}, {elapsed} so far, {remaining} left ({rate_fmt})"
 
 log = logging.getLogger(__name__)
+
+
+class Cost(NamedTuple):
+    """What a part of a run is expected to take. None where that cannot be told."""
+
+    what: str
+    seconds: float | None
+    disk: int = 0  # bytes
 
 
 class _LogLines(io.TextIOBase):
