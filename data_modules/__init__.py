@@ -5,7 +5,7 @@ from vidcap.data_modules.base import CaptionDataModule
 from vidcap.data_modules.demo import Demo
 from vidcap.data_modules.folder import Folder
 from vidcap.data_modules.msrvtt import MSRVTT, MSRVTT1k, MSRVTTHalf
-from vidcap.data_modules.msvd import MSVD
+from vidcap.data_modules.msvd import MSVD, MSVDPart
 from vidcap.data_modules.vatex import VATEX
 from vidcap.data_modules.visual_genome import VisualGenome
 
@@ -19,5 +19,6 @@ __all__ = [
     "Folder",
     "MSRVTT1k",
     "MSRVTTHalf",
+    "MSVDPart",
     "VisualGenome",
 ]

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Collection, Iterator
 from pathlib import Path
-from typing import ClassVar, Protocol, cast
+from typing import Any, ClassVar, Protocol, cast
 
 import numpy as np
 import pytorch_lightning as pl
@@ -114,6 +114,7 @@ class CaptionDataModule(pl.LightningDataModule):
         self.pools = [self._pool(spec) for spec in unlabelled or []]
         self.seed = torch.initial_seed() % (1 << 32)
         self.learner: HasNeeds | None = None  # the method, where there is no Trainer to name it
+        self.all_for_test = False  # set before `setup`: clips that the data gives no split are all test clips
         self.sentences: Store | None = None
         self._ready: tuple[str, ...] = ()  # the splits that have features, for `_needs`
         self._needs = Needs()
@@ -127,6 +128,11 @@ class CaptionDataModule(pl.LightningDataModule):
 
     def download(self) -> None:
         """Fetch whatever `read_clips` needs and cannot find. One process calls it, on every run."""
+
+    @property
+    def is_public(self) -> bool:
+        """Whether it is a published benchmark as it stands, which keeps its split and whose frames may be shown."""
+        return False
 
     @property
     def features(self) -> dict[str, Spec]:
@@ -253,6 +259,17 @@ class CaptionDataModule(pl.LightningDataModule):
         embed_missing(self.sentences, captions, worker.device, worker.rank, worker.count)
         worker.barrier()
         self.sentences.refresh()
+
+    def inputs(self) -> dict[str, str]:
+        """Digests of all that `setup` read, by which a run knows that its data has changed."""
+        return {f"{split} clips": value for split, value in self.corpus.fingerprints().items()}
+
+    def account(self) -> dict[str, Any]:
+        """Which clips `setup` left out, in plain values."""
+        account: dict[str, Any] = {"missing": self.corpus.missing}
+        if unlabelled := self.corpus.splits["unlabelled"]:
+            account["unlabelled"] = {"clips": len(unlabelled), "left_out": self.left_out}
+        return account
 
     def training_references(self) -> dict[str, list[str]]:
         return {clip.id: clip.captions for clip in self.corpus.splits["train"].clips} or self._training

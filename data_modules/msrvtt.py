@@ -25,6 +25,7 @@ class MSRVTT(CaptionDataModule):
     """
 
     folder_name = "msrvtt"
+    is_public = True
     word_rules = 1  # as its released runs have
 
     def __init__(

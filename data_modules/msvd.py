@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from vidcap.core.clip import Clip
+from vidcap.core.files import data_dir, read_own_json
 from vidcap.data_modules.base import CaptionDataModule
 from vidcap.data_modules.download import download, unpack
 from vidcap.data_modules.selection import group_records
@@ -40,6 +41,10 @@ class MSVD(CaptionDataModule):
         self.url = url.rstrip("/")
         self.md5 = md5
         self.columns = check_named(columns)
+
+    @property
+    def is_public(self) -> bool:
+        return not self.captions
 
     def _caption_files(self) -> list[Path]:
         if self.captions:
@@ -97,3 +102,26 @@ class MSVD(CaptionDataModule):
 
     def rows(self, clips: list[Clip]) -> int:
         return ids.MSVD_CLIPS
+
+
+class MSVDPart(MSVD):
+    """571 of MSVD's clips in their places in the standard split: 339, 27 and 205.
+
+    Published systems' captions can be scored on the same test clips. Without a folder of its own, it reads MSVD's.
+    """
+
+    folder_name = "msvd_part"
+
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        if not kwargs.get("root") and not self.root.exists():
+            self.root = data_dir() / MSVD.folder_name
+
+    def read_clips(self) -> list[Clip]:
+        numbers = read_own_json(Path(__file__).with_name("msvd_part_split.json"))
+        rows = {number - 1 for members in numbers.values() for number in members}
+        clips = [clip for clip in super().read_clips() if clip.row in rows]
+        require(
+            len(clips) == len(rows), f"{self.root}: the captions cover {len(clips)} of msvd_part's {len(rows)} clips"
+        )
+        return clips

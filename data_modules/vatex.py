@@ -29,6 +29,7 @@ class VATEX(CaptionDataModule):
     """
 
     folder_name = "vatex"
+    is_public = True
     word_rules = 1  # as its released runs have
 
     def __init__(
