@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from vidcap.core.clip import Clip
-from vidcap.data_modules.account import account_of, splits_by_source
+from vidcap.data_modules.account import account_of
 from vidcap.data_modules.base import CaptionDataModule
 from vidcap.data_modules.caption_files import Listing, find_listings
 from vidcap.data_modules.selection import group_records, hold_out
@@ -65,7 +65,6 @@ class Folder(CaptionDataModule):
         origin = listings[0].path if len(listings) == 1 else self.root
         clips = _as_clips(rows, origin)
         self._split(clips, origin)
-        self._warn_of_shared_videos(clips, origin)
         log.info("%s", "\n".join([*self.reading, *account_of(clips)]))
         return clips
 
@@ -112,32 +111,13 @@ class Folder(CaptionDataModule):
             )
 
     def _splits_by_folder(self, clips: list[Clip], origin: Path) -> dict[str, str]:
-        """Beside a `metadata.*`, Hugging Face's folders name the splits. Beside another file, they may."""
+        """Folders such as `train/` and `test/` are the splits of a file that gives none."""
         splits = {}
         for clip in clips:
             path = clip.video.relative_to(self.root).as_posix() if clip.video else clip.id
             for split in filter(None, map(as_split, parts_of(path)[:-1])):
                 splits[clip.id] = split
-        if len(set(splits.values())) < 2 or "split" in self.columns:
-            return {}
-        if not self.captions and origin.name.startswith("metadata.") and len(splits) == len(clips):
-            self.reading.append("  the splits are those of the videos' folders")
-            return splits
-        log.warning(
-            "%s: the videos are in folders named after splits, but the file gives no split, so all are for training "
-            "and validation; add a split column, or confirm this with data.columns.split=null",
-            origin,
-        )
-        return {}
-
-    def _warn_of_shared_videos(self, clips: list[Clip], origin: Path) -> None:
-        shared = list(splits_by_source([clip for clip in clips if clip.segment]))
-        if shared:
-            log.warning(
-                "%s: segments of one video are in several splits (%s), so the scores will be higher than on new videos",
-                origin,
-                some(shared),
-            )
+        return {} if "split" in self.columns else splits
 
 
 def _with_files(records: list[Record], videos: VideoIndex, folder: Path) -> list[tuple[Record, Path | None]]:

@@ -76,12 +76,11 @@ def test_a_file_for_each_split(pattern):
     assert len({clip.id for clip in clips}) == 3 and all(clip.split in file_of(clip) for clip in clips)
 
 
-def test_folders_give_the_split_only_beside_metadata(caplog):
+def test_folders_give_the_split():
     table = "file_name,text\ntrain/1.mp4,a\nval/1.mp4,b\ntest/1.mp4,c"
     clips = clips_of({"metadata.csv": table, **videos("train/1", "val/1", "test/1")})
     assert [clip.split for clip in clips] == ["train", "val", "test"]
-    assert "test" not in [clip.split for clip in clips_of({"captions.csv": table})]
-    assert "data.columns.split=null" in caplog.text
+    assert [clip.split for clip in clips_of({"captions.csv": table})] == ["train", "val", "test"]
 
 
 @pytest.mark.parametrize("names", [[], ["captions.csv", "captions.json"], ["train.csv", "train.json"]])

@@ -88,11 +88,18 @@ def read_predictions(
     references_path: Path,
     partial: bool = False,
     columns: Named | None = None,
+    *,
+    by_line: bool = False,
+    language: str = "en",
 ) -> dict[str, str]:
-    """One caption a clip, under the references' ids. Unless `partial`, the two must list the same clips."""
-    rules = Columns(columns or {}, option="--prediction-columns", predictions=True)
+    """One caption a clip, under the references' ids. Unless `partial`, the two must list the same clips.
+
+    With `by_line`, a file without ids is taken to be in the references' order.
+    """
+    rules = Columns(columns or {}, language, option="--prediction-columns", predictions=True)
     text = None if content_suffix(path) == ".parquet" else read_text(path)
     if text and _is_bare_lines(text, path, rules) and not _may_hold_ids(text, list(references)):
+        require(by_line, f"{path}: has no ids; if its lines are in the references' order, pass --by-line")
         return _by_line(text, path, list(references))
 
     file = read_caption_file(path, rules, text)
@@ -154,7 +161,6 @@ def _by_line(text: str, path: Path, names: list[str]) -> dict[str, str]:
         f"{path}: has no ids, so it needs one line for each of the {len(names):,} clips, in the references' "
         f"order; it has {count:,}",
     )
-    log.warning("%s has no ids; taking its lines in the references' order, from %s", path, names[0])
 
     predictions = {}
     for number, (name, line) in enumerate(zip(names, lines, strict=True), 1):
