@@ -1,4 +1,4 @@
-"""A hash of the source code that a run's results depend on. Nothing is imported to make it."""
+"""The source code that a run depends on: its hash, and whose it is. Nothing is imported to tell."""
 
 import ast
 import hashlib
@@ -16,6 +16,18 @@ from vidcap.core.parts import flattened
 _ONLY_REPORTING = ("cli", "studies", "reports")  # the packages of vidcap that no run's result passes through
 _VERSIONED = ("vidcap", "torch", "pytorch_lightning", "lightning")  # hashed whole, or in run.json by version
 _LIBRARY_FOLDERS = [Path(sysconfig.get_path(name)).resolve() for name in ("stdlib", "platstdlib")]
+
+# Where a config names a part. In Lightning's sections any value may name a class or a function.
+_NAMES_CODE = re.compile(
+    r"(trainer|optimizer|lr_scheduler)\..*|.*\.(class_path|type|masking|(encoders|decoders)\.\d+|features\.[^.]+)"
+)
+_KNOWN_CLASS = re.compile(r"(vidcap|pytorch_lightning|lightning\.pytorch|torch\.optim)(\.[a-z_]+){0,2}\.[A-Z]\w*")
+
+
+def foreign_classes(config: Mapping[str, Any]) -> list[str]:
+    """What a config would import from outside vidcap, Lightning and torch's optimisers."""
+    named = [value for key, value in flattened(config).items() if _NAMES_CODE.fullmatch(key) and _is_class_path(value)]
+    return sorted({path for path in named if not _KNOWN_CLASS.fullmatch(path)})
 
 
 def code_digest(settings: Mapping[str, Any]) -> str:

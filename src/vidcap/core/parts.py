@@ -6,7 +6,8 @@ a built-in name or a class path. Parts stay plain data, so checkpoints hold them
 
 import importlib
 import inspect
-from collections.abc import Collection, Mapping
+import sys
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
@@ -29,6 +30,12 @@ def flattened(settings: Mapping[str, Any]) -> dict[str, Any]:
         else:
             flat[key] = value
     return flat
+
+
+def make_importable(folders: Iterable[str]) -> None:
+    for folder in folders:
+        if folder not in sys.path:
+            sys.path.append(folder)
 
 
 def import_class(path: str) -> type:

@@ -1,0 +1,55 @@
+"""Opening run folders of format 1, which vidcap 0.1.0 wrote. Their files are never rewritten for it."""
+
+import copy
+from typing import Any
+
+import yaml
+
+from vidcap.core.settings import settings_of
+
+_REMOVED_OPTIONS = {"model": ("closed_form",), "data": ("lighter",)}
+
+
+def config_from_1(record: dict[str, Any], stored: dict[str, Any]) -> dict[str, Any]:
+    config = copy.deepcopy(stored)
+    for section, names in _REMOVED_OPTIONS.items():
+        for name in names:
+            config[section]["init_args"].pop(name, None)
+    _add_appended_flags(config, record["settings"].get("arguments", []))
+
+    options = config["model"]["init_args"]
+    if options.get("reward") == "agreement":  # its models open, but no run can be trained with it
+        options["reward"] = "larger"
+        config["trainer"] = config.get("trainer", {}) | {"max_epochs": 0}
+    # A given optimiser or scheduler took the place of the model's options, whatever those said.
+    if config.get("optimizer"):
+        given = config["optimizer"]["init_args"]
+        options["learning_rate"] = given.get("lr", options["learning_rate"])
+        options["weight_decay"] = given.get("weight_decay", 0.0)
+    if config.get("optimizer") or config.get("lr_scheduler"):
+        options["schedule"] = "constant"
+    return config
+
+
+def _add_appended_flags(config: dict[str, Any], flags: list[str]) -> None:
+    """The first release kept `--key+=value` in the record as it was typed, and left it out of the config."""
+    for flag in flags:
+        key, _, text = flag.removeprefix("--").replace(".init_args", "", 1).partition("+=")
+        section, _, name = key.partition(".")
+        values = config.setdefault(section, {})
+        values = values.get("init_args", values)
+        added = yaml.safe_load(text)
+        values[name] = [*(values.get(name) or []), *(added if isinstance(added, list) else [added])]
+
+
+def record_from_1(stored: dict[str, Any], config: dict[str, Any]) -> dict[str, Any]:
+    """Its settings held only what differed from the defaults of its day. The config has them all."""
+    old = stored["settings"]
+    record = stored | {"settings": settings_of(config)}
+    if "decoded" in old:
+        record["settings"]["weights"] = old["decoded"]
+    elif "checkpoint" in old:  # which it went on from, or else only scored
+        has_trained = stored.get("fitted") or "number of processes" in stored.get("inputs", {})
+        record["settings"]["checkpoint" if has_trained else "weights"] = old["checkpoint"]
+        record.setdefault("fitted", not has_trained)
+    return record

@@ -1,0 +1,316 @@
+"""A run's folder: finding it, what it holds, whether it still stands, and who may write to it. It needs no torch."""
+
+import importlib.metadata
+import logging
+import platform
+import subprocess
+import time
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, Self
+
+import yaml
+from filelock import FileLock, Timeout
+
+import vidcap
+from vidcap.core import migrations
+from vidcap.core.code import code_digest, foreign_classes
+from vidcap.core.files import PARTIAL, cache_dir, digest, digest_files, read_own_json, write_json, write_text
+from vidcap.core.parts import make_importable
+from vidcap.core.settings import Settings, comparable, without
+from vidcap.errors import VidcapError, check_format, require, some
+
+FORMAT = 2
+BEST = Path("checkpoints/best.ckpt")
+LAST = Path("checkpoints/last.ckpt")
+
+_LIBRARIES = ("torch", "torchvision", "pytorch-lightning", "transformers", "timm", "av", "pycocoevalcap", "jieba")
+_RECORD_TYPES = {"format": int, "settings": dict, "code": str, "wandb_id": str}
+_MEND = "restore it, or pass --fresh to start the run again"
+
+log = logging.getLogger(__name__)
+
+
+class DamagedRecord(VidcapError):
+    """The folder's `run.json` or `config.yaml` cannot be read."""
+
+
+class Run:
+    """A run either trains a model and scores it, or only scores the model of another."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    # Finding
+
+    @classmethod
+    def find(cls, source: str | Path) -> Self:
+        """The run that is named, that holds the named checkpoint, or that is the only one in the named folder."""
+        path = Path(source).expanduser().absolute()
+        require(path.exists(), f"{source}: no such run folder or checkpoint")
+        if path.is_file():
+            holder = cls.holding(path)
+            if holder is None:
+                raise VidcapError(f"{source}: not in a run folder, so nothing says which data to use; pass --config")
+            return holder
+        runs = cls.all_in(path)
+        candidates = [run for run in runs if run.has_trained] or runs  # a start that was refused trained nothing
+        require(len(candidates) == 1, f"{source}: holds {len(candidates)} runs; name one, such as {candidates[0].path}")
+        return candidates[0]
+
+    @classmethod
+    def holding(cls, checkpoint: Path) -> Self | None:
+        """The run that wrote it, by itself or through a user's `ModelCheckpoint`. None for one that stands alone."""
+        for folder in checkpoint.absolute().parents[1:3]:
+            if cls(folder).exists:
+                return cls(folder)
+        return None
+
+    @classmethod
+    def all_in(cls, folder: Path) -> list[Self]:
+        """A folder stands for the runs that train in it or, where there are none, for those that only score."""
+        if cls(folder).exists:
+            return [cls(folder)]
+        found = [cls(record.parent) for record in sorted(folder.glob("*/run.json"))]
+        found = [run for run in found if not run.path.name.startswith("replaced-")]
+        require(found, f"{folder}: holds no runs")
+        return [run for run in found if not run.only_scores] or found
+
+    # What it holds
+
+    @property
+    def exists(self) -> bool:
+        return (self.path / "run.json").exists()
+
+    @property
+    def record(self) -> dict[str, Any]:
+        stored = self._stored_record()
+        return stored if stored["format"] > 1 else migrations.record_from_1(stored, self.config)
+
+    @property
+    def config(self) -> dict[str, Any]:
+        """Its resolved experiment."""
+        record, file = self._stored_record(), self.path / "config.yaml"
+        try:
+            config = yaml.load(file.read_bytes(), getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+            return dict(config) if record["format"] > 1 else migrations.config_from_1(record, config)
+        except (OSError, yaml.YAMLError, TypeError, KeyError, ValueError) as error:
+            raise DamagedRecord(f"{file}: damaged or gone; {_MEND}") from error
+
+    def _stored_record(self) -> dict[str, Any]:
+        require(self.exists, f"{self.path}: not a run folder; it has no run.json")
+        try:
+            record = read_own_json(self.path / "run.json")
+        except VidcapError as error:
+            raise DamagedRecord(f"{error}; {_MEND}") from error
+        fields = record if isinstance(record, dict) else {}
+        if isinstance(fields.get("format"), int):
+            check_format(self.path, fields["format"], FORMAT)
+        for key, kind in _RECORD_TYPES.items():
+            if not isinstance(fields.get(key), kind):
+                raise DamagedRecord(f"{self.path / 'run.json'}: damaged, as it has no '{key}'; {_MEND}")
+        return record
+
+    @property
+    def settings(self) -> Settings:
+        """Its config's, and a hash of any `checkpoint` that it went on from or `weights` that it only scores."""
+        return self.record["settings"]
+
+    @property
+    def results(self) -> dict[str, Any]:
+        path = self.path / "results.json"
+        results = read_own_json(path) if path.exists() else {}
+        require(isinstance(results, dict), f"{path}: damaged; delete it, and the same command scores the run again")
+        return results
+
+    def split_file(self, split: str, what: str) -> Path:
+        """As in `predictions.json` for the test split and `val_predictions.json` for validation."""
+        return self.path / (f"{what}.json" if split == "test" else f"{split}_{what}.json")
+
+    @property
+    def checkpoint(self) -> Path:
+        """The weights that its scores are of: a checkpoint, or for a run that scores an export, its folder."""
+        if not self.only_scores:
+            require(self.fitted or self.has_trained, f"{self.path}: holds no {BEST}; has it finished a validation?")
+            require(
+                (self.path / BEST).exists(),
+                f"{self.path / BEST} is gone, or was never saved, and other weights would be reported in its place; "
+                "restore it, pass --fresh, "
+                f"or go on from the latest weights in a new folder with ckpt_path={self.path / LAST} run_dir=NEW",
+            )
+            return self.path / BEST
+        require(self.record.get("model"), f"{self.path}: does not say which model it scored; name that model")
+        model = self.path.resolve() / self.record["model"]
+        require(
+            model.exists() and weights_hash(model) == self.settings["weights"],
+            f"{self.path}: its scores are of {model}, which is gone or has been trained again",
+        )
+        return model.resolve()
+
+    # Its state
+
+    @property
+    def only_scores(self) -> bool:
+        return "weights" in self.settings
+
+    @property
+    def has_trained(self) -> bool:
+        """Whether it holds weights of its own, finished or not."""
+        return any(self.path.glob("checkpoints/*.ckpt"))
+
+    @property
+    def fitted(self) -> bool:
+        """Whether the training of its model came to its end."""
+        return self.exists and bool(self.record.get("fitted"))
+
+    @property
+    def has_test_clips(self) -> bool:
+        return "test clips" in self.record.get("inputs", {})
+
+    def finished(self, test: bool = True) -> bool:
+        """Whether it is fitted, and has scores for the validation clips and, if asked, for any test clips."""
+        if not self.fitted:
+            return False
+        splits = [split for split in ("val", "test") if f"{split} clips" in self.record.get("inputs", {})]
+        return bool(self.results) and all(split in self.results for split in splits if test or split == "val")
+
+    @property
+    def arm(self) -> str:
+        """Equal for the runs that differ in nothing but their seed, and so may be averaged."""
+        record = self.record
+        settings = comparable(without(record["settings"], ["seed", "weights", "checkpoint"]))
+        data = {name: value for name, value in record.get("inputs", {}).items() if name.endswith(("clips", "features"))}
+        models = record.get("arms_of_models", {})  # each seed may start from, or score, a model of its own
+        return digest([record["name"], settings, data, record["code"], record.get("accepted_code"), models])
+
+    def check(self, inputs: dict[str, str] | None = None, accept_code: bool = False) -> None:
+        """Refuse a run whose code has changed since it began, or any of the `inputs`, which are hashes by name."""
+        record = self.record
+        code = code_digest(record["settings"])
+        require(
+            accept_code or code == record.get("accepted_code", [record["code"]])[-1],
+            f"{self.path} was started with other source code; pass --fresh to start it again, "
+            "or --accept-code to go on with it as it is",
+        )
+        known = record.get("inputs", {})
+        changed = [name for name, value in (inputs or {}).items() if known.get(name, value) != value]
+        require(not changed, f"{self.path}: its inputs have changed ({some(changed)}); pass --fresh to start it again")
+
+    # Whose it is
+
+    @property
+    def is_own(self) -> bool:
+        """Whether this user started it in this place. Nothing in a folder can vouch for that folder."""
+        return self._token.exists()
+
+    @property
+    def _token(self) -> Path:
+        return cache_dir() / "own_runs" / digest([str(self.path.resolve()), self.record["wandb_id"]])
+
+    def import_code(self, trust: bool = False) -> bool:
+        """Make its classes importable, or refuse if they may be someone else's. Returns whether it is trusted."""
+        if trust or self.is_own:
+            make_importable([str(Path.cwd()), *self.record.get("import_path", [])])
+            return True
+        foreign = foreign_classes(self.config)
+        require(
+            not foreign,
+            f"{self.path} would import and run {some(foreign)}, which is not part of vidcap, and you did not start "
+            "it here; if you trust that code, pass --trust (in Python, trust=True; in an experiment, model.trust=true)",
+        )
+        return False
+
+    # Writing
+
+    def note(self, **values: Any) -> None:
+        write_json(self.path / "run.json", self._stored_record() | values)
+
+    def note_inputs(self, inputs: dict[str, str]) -> None:
+        """A start that only scores reads fewer than one that trains, so they add up."""
+        self.note(inputs=inputs | self.record.get("inputs", {}))
+
+    def note_code(self) -> None:
+        """Once it has been checked: that the user has accepted today's code, if that is another."""
+        record = self.record
+        code, accepted = code_digest(record["settings"]), record.get("accepted_code", [])
+        if code != [record["code"], *accepted][-1]:
+            self.note(accepted_code=[*accepted, code])
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """A folder that holds anything but a run is refused untouched."""
+        is_ours = self.exists or (self.has_trained and (self.path / "config.yaml").exists())
+        is_free = not self.path.exists() or (self.path.is_dir() and not self._contents())
+        require(is_ours or is_free, f"{self.path}: holds other files and is not a run folder")
+        lock = FileLock(self.path / ".lock")
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            lock.acquire(timeout=0)
+        except Timeout:
+            raise VidcapError(f"{self.path}: this run is already in progress in another process") from None
+        except OSError as error:
+            raise VidcapError(f"{self.path}: cannot write: {error.strerror}; set VIDCAP_RUNS or run_dir") from error
+        try:
+            for leftover in self.path.rglob(f".*.{'[0-9a-f]' * 8}{PARTIAL}"):
+                leftover.unlink()
+            yield
+        finally:
+            lock.release()
+
+    def begin(self, config: dict[str, Any], settings: Settings, is_own: bool = True) -> None:
+        """Write a new run's record. Call it with the lock held."""
+        require(not self.has_trained, f"{self.path}: its run.json is gone; {_MEND}")
+        versions = {library: importlib.metadata.version(library) for library in _LIBRARIES}
+        record = {
+            "format": FORMAT,
+            "name": config["name"],
+            "started": time.strftime("%Y-%m-%dT%H:%M:%S%z"),
+            "settings": settings,
+            "code": code_digest(settings),
+            "commit": _git_commit(),
+            "versions": {"python": platform.python_version(), "vidcap": vidcap.__version__, **versions},
+            "wandb_id": uuid.uuid4().hex[:12],
+        }
+        write_json(self.path / "run.json", record)
+        write_text(self.path / "config.yaml", yaml.safe_dump(config, sort_keys=False, allow_unicode=True))
+        if is_own:
+            with suppress(VidcapError):  # with a read-only cache, its own classes need --trust
+                write_text(self._token, "")
+
+    def set_aside(self) -> None:
+        """Move the run into a subfolder, whatever state it is in. Call it with the lock held."""
+        contents = sorted(self._contents(), key=lambda path: path.name == "run.json")  # which marks the folder as ours
+        if not contents:
+            return
+        aside = self.path / f"replaced-{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:4]}"
+        aside.mkdir()
+        for path in contents:
+            path.rename(aside / path.name)
+        log.info("The earlier run is now in %s", aside)
+
+    def _contents(self) -> list[Path]:
+        ours = (".lock", "replaced-", ".run.json.")
+        return [path for path in self.path.iterdir() if not path.name.startswith(ours)]
+
+
+def find_checkpoint(source: str | Path) -> Path:
+    """A checkpoint itself, or that of the run which is meant."""
+    path = Path(source).expanduser()
+    return path if path.is_file() else Run.find(source).checkpoint
+
+
+def weights_hash(model: Path) -> str:
+    """Of a checkpoint or an exported folder."""
+    file = model / "model.safetensors" if model.is_dir() else model
+    return digest_files([file])[file]
+
+
+def _git_commit() -> str | None:
+    """Of the working directory, marked if it has changes."""
+    try:
+        command = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
+        return subprocess.run(command, capture_output=True, text=True, timeout=10, check=True).stdout.strip()
+    except (OSError, subprocess.SubprocessError):
+        return None

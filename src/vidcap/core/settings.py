@@ -1,0 +1,71 @@
+"""A run's settings: the values of its config that can change a result, under dotted keys such as `model.width`."""
+
+import math
+import re
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from vidcap.core.parts import flattened
+
+Settings = dict[str, Any]
+
+# These only say how a trained model is scored, so changing one trains nothing.
+SEARCH_KEYS = tuple(
+    f"model.{key}" for key in ("beam_size", "length_penalty", "consensus", "ensemble_with", "all_systems")
+)
+LENGTH_KEYS = ("trainer.max_epochs", "trainer.max_steps")
+
+_WITHOUT_EFFECT = re.compile(
+    r"model\.trust|data\.(num_workers|eval_batch_size|url|md5)"
+    r"|trainer\.(enable_progress_bar|enable_model_summary|log_every_n_steps|logger|profiler|default_root_dir)"
+)
+
+# These only say where an input is. What is there is checked by its content.
+FEATURE_FILES = re.compile(r"data\.features\.[^.]+\.(file|view_files\.\d+)")
+_PATHS = re.compile(
+    r"data\.(root|captions|train_list)"
+    r"|data\.unlabelled\.\d+(\.(root|captions))?"
+    r"|model\.(init_from|(ensemble_with|teachers)\.\d+)"
+    f"|{FEATURE_FILES.pattern}"
+)
+
+
+def settings_of(config: Mapping[str, Any]) -> Settings:
+    settings = {"seed": config["seed_everything"]}
+    if "monitor" in config:
+        settings["monitor"] = config["monitor"]
+    for section in ("model", "data", "optimizer", "lr_scheduler"):
+        if config.get(section):
+            settings[section] = config[section]["class_path"]
+            settings |= {f"{section}.{key}": value for key, value in config[section]["init_args"].items()}
+    settings |= {f"trainer.{key}": value for key, value in config.get("trainer", {}).items()}
+    return {key: value for key, value in settings.items() if not _WITHOUT_EFFECT.fullmatch(key)}
+
+
+def without(settings: Settings, keys: Collection[str]) -> Settings:
+    return {key: value for key, value in settings.items() if key not in keys}
+
+
+def paths_of(settings: Settings) -> dict[str, str]:
+    """The paths among the settings, as they were written."""
+    flat = flattened(settings)
+    return {key: value for key, value in flat.items() if _PATHS.fullmatch(key) and isinstance(value, str)}
+
+
+def comparable(settings: Settings) -> Settings:
+    """With no trace of where the inputs are."""
+    blanked = {}
+    for key, value in without(settings, ["data.root"]).items():  # leaving it out is one more way to write it
+        blanked[key] = flattened({key: value}) | dict.fromkeys(paths_of({key: value}), "a path")
+    return blanked
+
+
+def differences(first: Settings, second: Settings) -> list[str]:
+    """The settings that differ in more than where an input is."""
+    first, second = comparable(first), comparable(second)
+    return sorted(key for key in first.keys() | second.keys() if first.get(key) != second.get(key))
+
+
+def length_of(settings: Settings, key: str) -> float:
+    limit = settings.get(key)
+    return limit if isinstance(limit, int) and limit >= 0 else math.inf
