@@ -13,7 +13,6 @@ from benchmarks import (
     launches,
     pretrained,
     recipe,
-    release,
     scale,
     training,
 )
@@ -24,7 +23,7 @@ BENCHMARKS = {
     for function in (
         *(training.apml, training.sc_ssl, training.transformer),
         *(decoding.beam, decoding.cider, extraction.extraction, grounding.grounding, launches.launches),
-        *(scale.scale, annotations.annotations, pretrained.lora, release.release, recipe.recipe),
+        *(scale.scale, annotations.annotations, pretrained.lora, recipe.recipe),
     )
 }
 

@@ -4,6 +4,7 @@ It uses the tests' twelve clips and tiny models, so it downloads nothing. With n
 precisions with its float32, which shows only that the check itself works.
 """
 
+import argparse
 import contextlib
 import io
 import json
@@ -11,6 +12,7 @@ import os
 import shutil
 import sys
 import tempfile
+import traceback
 from pathlib import Path
 from unittest import mock
 
@@ -27,10 +29,8 @@ LORA = ["lora_folder", "data.root=clips", f"data.features.tokens={{model: tiny, 
 RUNS = {
     "Supervised, three encoders": ["encoders.yaml"],
     "APML, grounding, consensus": ["apml.yaml"],
-    "APML, plain equations": ["apml.yaml", "model.closed_form=false"],
     "SCST": ["base.yaml", "model=SCST", "model.cross_entropy_weight=1"],
     "SC-SSL": [*SEMI, "model.annealing=run"],
-    "SC-SSL, agreement": [*SEMI, "model.reward=agreement"],
     **{name: [*SEMI, f"model={name}"] for name in ("PseudoLabel", "PiModel", "UDA", "LabelledOnly")},
     "MeanTeacher, RandomDrop": [*SEMI, "model=MeanTeacher", "model.augmentation=random_drop"],
     "LoRA": [*LORA, "model.decoders=[{type: lora, gradient_checkpointing: true}]", "model.consensus=4"],
@@ -73,6 +73,7 @@ def _compare(arguments, accelerator, precision, expected):
     try:
         found = _measure(arguments, accelerator, precision)
     except Exception as error:  # the other cases go on
+        traceback.print_exc()
         return f"FAILED: {error!r}"[:200]
     gaps = [abs(ours / theirs - 1) for ours, theirs in zip(found, expected, strict=True)]
     within = all(gap <= limit for gap, limit in zip(gaps, TOLERANCES[precision], strict=True))
@@ -80,6 +81,10 @@ def _compare(arguments, accelerator, precision, expected):
 
 
 def main():
+    parser = argparse.ArgumentParser("python -m benchmarks.check_gpu")
+    parser.add_argument("--only", nargs="+", choices=RUNS, default=list(RUNS))
+    names = parser.parse_args().only
+
     accelerator, precisions = "cuda", ["32-true", "bf16-mixed", "16-mixed", "64-true"]
     if not torch.cuda.is_available():
         print("torch sees no GPU, so this compares the CPU's precisions and says nothing of a GPU.")
@@ -90,7 +95,8 @@ def main():
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder), mock.patch.multiple(torch, **draws):
         shutil.copytree(EXAMPLE, ".", dirs_exist_ok=True)
         tiny_vision_language_model("tiny")
-        for name, arguments in RUNS.items():
+        for name in names:
+            arguments = RUNS[name]
             expected = _measure(arguments, "cpu", "32-true")
             rows.append([name, *(_compare(arguments, accelerator, each, expected) for each in precisions)])
             print(*rows[-1], sep="; ", file=sys.stderr)

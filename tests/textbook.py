@@ -177,7 +177,7 @@ def generate(captioner, frames, choose):
     rnn, steps = Recurrent(captioner.decoders[0], frames), []
     token = torch.full((len(frames),), END, device=frames.device)
     ended = torch.zeros_like(token, dtype=torch.bool)
-    for t in range(captioner.vocabulary.max_words):
+    for t in range(captioner.tokenizer.max_words):
         token = choose(allowed(captioner.heads[0](rnn.step(captioner.embedding(token))), first=t == 0))
         steps.append(token)
         ended |= token == END
@@ -193,12 +193,12 @@ def sc_ssl(module, labelled, sequences, unlabelled, progress=None, generated=Non
         logits(captioner, 0, encode(captioner, labelled), targets).log_softmax(-1).gather(2, targets[..., None])[..., 0]
     )
     if progress is not None:  # Eq. 12 and 13
-        words = len(captioner.vocabulary)
+        words = len(captioner.tokenizer)
         real = real & (log_p.exp() < progress * (1 - 1 / words) + 1 / words)
     loss_l = -(log_p * real).sum()
 
     captioner.eval()
-    frames, limit = encode(captioner, unlabelled[:, 0]), captioner.vocabulary.max_words
+    frames, limit = encode(captioner, unlabelled[:, 0]), captioner.tokenizer.max_words
     sampled, greedy = generated or (
         generate(captioner, frames, lambda z: torch.multinomial(z.softmax(-1), 1)[:, 0]),
         generate(captioner, frames, lambda z: z.argmax(-1)),

@@ -3,14 +3,12 @@ from dataclasses import replace
 
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
 from torch.nn import functional as F
 
 from tests import textbook
 from tests.helpers import assert_close, built, gradients, random_batch
 from vidcap.evaluation.masks import mask_accuracy
-from vidcap.losses import apml, apml_closed_form, logits
+from vidcap.losses import chunked
 from vidcap.methods import APML, Supervised
 from vidcap.models.decoder import Dropout
 from vidcap.models.masking import Mask
@@ -38,17 +36,15 @@ TRANSFORMER = {"type": "transformer", "layers": 2, "heads": 2}
         (["gru", "lstm"], "soft", 2, {"grounding": "x"}),
     ],
 )
-@pytest.mark.parametrize("closed_form", [True, False])
-def test_loss_and_gradients_equal_the_equations(decoders, masking, views, extra, closed_form, monkeypatch):
-    monkeypatch.setattr(logits, "LEAST_ROWS", 1)
-    monkeypatch.setattr(logits, "CPU_LOGITS", 200)  # several chunks
+def test_loss_and_gradients_equal_the_equations(decoders, masking, views, extra, monkeypatch):
+    monkeypatch.setattr(chunked, "LEAST_ROWS", 1)
+    monkeypatch.setattr(chunked, "CPU_LOGITS", 200)  # several chunks
     module = built(
         APML,
         decoders=decoders,
         masking=masking,
         mimicry_weight=0.7,
         intrinsic_weight=1.3,
-        closed_form=closed_form,
         **extra,
     )
     batch, sequences, clip, embeddings = random_batch(views)
@@ -58,17 +54,6 @@ def test_loss_and_gradients_equal_the_equations(decoders, masking, views, extra,
     for name, value in theirs.items():
         assert_close(ours[name].cpu(), torch.as_tensor(value).cpu())
     assert_close(gradients(module, ours["loss"]), gradients(module, theirs["loss"]))
-
-
-@given(st.integers(0, 1000), st.integers(1, 4), st.integers(1, 4), st.sampled_from([0.0, 0.2]))
-def test_the_closed_form_equals_the_equations(seed, decoders, views, smoothing):
-    random = torch.Generator().manual_seed(seed)
-    inputs = [3 * torch.randn(5, views, 7, generator=random, dtype=torch.float64) for _ in range(decoders)]
-    inputs = [each.requires_grad_() for each in inputs]
-    targets, weights = torch.randint(7, (5,), generator=random), apml.Weights(0.7, 1.3, 2.5, smoothing)
-    plain, fast = (form.apml_loss(inputs, targets, weights) for form in (apml, apml_closed_form))
-    torch.testing.assert_close(fast, plain)
-    torch.testing.assert_close(torch.autograd.grad(3 * fast[0], inputs), torch.autograd.grad(3 * plain[0], inputs))
 
 
 def test_drawing_one_view_has_the_expected_loss_of_all():

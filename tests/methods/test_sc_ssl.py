@@ -1,10 +1,7 @@
-import copy
 import itertools
 
-import numpy as np
 import pytest
 import torch
-from pycocoevalcap.cider.cider import Cider
 from torch.nn import functional as F
 
 from tests import textbook
@@ -117,34 +114,3 @@ def test_baselines_equal_their_definitions(method):
     ours = module.unlabelled_objective(clips)["unlabelled"]
     assert_close(ours, expected)
     assert_close(gradients(module, ours), gradients(module, expected))
-
-
-def test_agreement_is_reinforce_on_cider_against_the_warm_ups_captions_of_another_view(monkeypatch):
-    module, clips = built(SCSSL, reward="agreement", dropout=0.5), random_clips(3, 2)
-    words, captioner = module.vocabulary.words, module.captioner
-    module.warmup, module.batches_done = 5, 5
-    with torch.no_grad():
-        captioner.heads[0].weight *= 2  # what the warm-up learned
-        warmed_up = copy.deepcopy(captioner).eval()
-        module.unlabelled_objective(clips)
-        module.batches_done, captioner.heads[0].weight[:] = 6, -captioner.heads[0].weight
-    drawn = spy(monkeypatch, sampling, "sample")
-    torch.manual_seed(1)
-    ours = module.unlabelled_objective(clips)["unlabelled"]
-
-    witnesses, candidates = drawn
-    torch.manual_seed(1)
-    frames = textbook.encode(warmed_up, clips.features["x"][:, 1])
-    assert witnesses == sampling.sample([Member(warmed_up, 0, frames)], 12)
-    texts = [[" ".join(words[token] for token in tokens) for tokens in each] for each in (witnesses, candidates)]
-    references = {clip: texts[0][12 * clip : 12 * clip + 12] for clip in range(3)}
-    rewards = [Cider().compute_score(references, {c: [texts[1][4 * c + k]] for c in range(3)})[1] for k in range(4)]
-    rewards = torch.tensor(np.stack(rewards, 1), device=module.device).float()
-    advantages = (rewards - (rewards.sum(1, keepdim=True) - rewards) / 3).flatten()
-    targets, real = textbook.pad(candidates, module.device)
-    frames = textbook.encode(captioner.eval(), clips.features["x"][:, 0]).repeat_interleave(4, 0)
-    z = textbook.logits(captioner, 0, frames, targets)
-    log_p = torch.cat([textbook.allowed(z[:, :1], True), textbook.allowed(z[:, 1:], False)], 1).log_softmax(-1)
-    theirs = -(advantages * (log_p.gather(2, targets[..., None])[..., 0] * real).sum(1)).sum() / 4
-    assert advantages.any()
-    assert_close(gradients(module, ours), gradients(module, theirs))

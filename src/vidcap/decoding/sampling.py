@@ -74,9 +74,13 @@ def _random_numbers(clips: int, count: int, length: int, seed: int | None, devic
 
 
 def _draw(probs: Tensor, rows: Tensor, uniform: Tensor) -> Tensor:
-    """A token from each of the given rows of (R, Y), by one search along all rows laid end to end."""
+    """A token from each of the given rows of (R, Y), by one search along all rows laid end to end.
+
+    The running sum is in integers: float32 would lose the rare words of the later rows, and MPS has no float64.
+    """
     size = probs.shape[1]
-    cumulative = probs.flatten().cumsum(0, dtype=torch.float64)
+    cumulative = probs.mul_(2.0**32).flatten().cumsum(0, dtype=torch.int64)
     bounds = torch.cat([cumulative.new_zeros(1), cumulative[size - 1 :: size]])
-    points = torch.lerp(bounds[rows], bounds[rows + 1], uniform.double())
+    start, width = bounds[rows], bounds.diff()[rows]
+    points = start + torch.minimum((uniform * width).long(), width - 1)
     return (torch.searchsorted(cumulative, points, right=True) - rows * size).clamp_(0, size - 1)

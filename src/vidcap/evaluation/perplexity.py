@@ -8,7 +8,6 @@ from torch.nn import functional as F
 from vidcap.core.batch import Batch
 from vidcap.core.devices import gather
 from vidcap.models.captioner import Captioner
-from vidcap.models.decoder import Memory
 
 
 class Perplexity:
@@ -28,7 +27,7 @@ class Perplexity:
         captions = self.captioner.pack(sequences, owners)
         clip = captions.clip[captions.row]  # each token's
         totals = torch.zeros(len(batch.references), device=clip.device)
-        for logits in self.captioner.lazy_logits(Memory(self.captioner.encode(batch.clips)), captions):
+        for logits in self.captioner(batch.clips, captions):
             for chunk in logits.chunks():
                 surprise = F.cross_entropy(logits.compute(chunk)[:, 0], captions.targets[chunk], reduction="none")
                 totals.index_add_(0, clip[chunk], surprise.to(totals.dtype))

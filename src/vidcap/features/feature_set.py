@@ -43,7 +43,17 @@ class FeatureSet:
     """The features of some clips, each with its number of augmented views."""
 
     def __init__(
-        self, specs: Mapping[str, Spec], frames: int, clips: Sequence[Clip], views: Sequence[int], root: Path, rows: int
+        self,
+        specs: Mapping[str, Spec],
+        frames: int,
+        clips: Sequence[Clip],
+        views: Sequence[int],
+        root: Path,
+        rows: int,
+        *,
+        device: torch.device | None = None,
+        like: Mapping[str, dict] | None = None,
+        numbered: bool = True,
     ) -> None:
         self.frames = frames
         self.clips = clips
@@ -67,6 +77,10 @@ class FeatureSet:
                 self._open_derived(name)
             else:
                 self._open_computed(name, is_stored(specs[name]))
+
+    def identity(self) -> str:
+        """A digest of what shaped the values and is not a setting."""
+        return digest({name: recipe.get("weights") for name, recipe in self.recipes.items()})
 
     def _open_imported(self, name: str, computes_views: bool) -> None:
         files = len(self._files[name])

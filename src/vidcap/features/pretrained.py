@@ -1,8 +1,14 @@
-"""Loading pretrained models by hub name or from a folder."""
+"""Loading pretrained models: at a recorded revision, with no code of their own unless trusted, and at what precision.
+
+A model is a folder, a hub name, or `name@revision`. A bare hub name stands for the commit that it had when it was
+first used with this cache, so that a publisher's later commit changes nothing.
+"""
 
 import json
+import re
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any, Literal
 
@@ -11,14 +17,98 @@ from torch import Tensor
 from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 
-from vidcap.core.checkpoint_files import find_checkpoint
-from vidcap.core.files import digest, digest_files
-from vidcap.errors import VidcapError, some
+from vidcap.core.files import cached, digest, digest_files
+from vidcap.core.progress import Cost
+from vidcap.core.run import find_checkpoint
+from vidcap.errors import VidcapError, require, some
+
+Precision = Literal["float32", "bfloat16", "float16", "auto"]
+
+TORCHVISION = "torchvision/"  # before the name of one of its models, which are on no hub
+_CONFIGS = ("config.json", "tokenizer_config.json", "preprocessor_config.json", "processor_config.json")
+_WEIGHTS = ("model.safetensors", "model.safetensors.index.json", "pytorch_model.bin", "pytorch_model.bin.index.json")
+_SHARDS = (r"model[-\w]*\.safetensors", r"pytorch_model[-\w]*\.bin")  # the first kind that it has is fetched
+_trusted = ContextVar("trusted", default=False)
+
+
+def name_of(model: str) -> str:
+    """Without any revision."""
+    return model if Path(model).exists() else model.partition("@")[0]
+
+
+def revision_of(model: str) -> str | None:
+    """The commit that is loaded. A folder has none. The hub is asked only about a model that was never downloaded."""
+    if Path(model).exists() or model.startswith(TORCHVISION):
+        return None
+    name, _, revision = model.partition("@")
+
+    def resolve(_: list[str]) -> list[str]:
+        from huggingface_hub import errors, resolve_revision
+
+        with loading(model):
+            with suppress(errors.RevisionResolutionError):
+                return [resolve_revision(name, revision=revision or None, local_files_only=True).resolved]
+            return [resolve_revision(name, revision=revision or None).resolved]
+
+    return cached("revisions", name, [revision], resolve)[0]
+
+
+def at_revision(model: str, revision: str | None) -> str:
+    return f"{name_of(model)}@{revision}" if revision else model
+
+
+def pinned(model: str) -> str:
+    """The name to record: `name@commit` for a hub model, and a folder as it is."""
+    return at_revision(model, revision_of(model))
+
+
+def download_cost(model: str) -> list[Cost]:
+    """Of a hub model whose weights are not on this machine yet. Nothing for any other."""
+    from huggingface_hub import model_info, try_to_load_from_cache
+
+    revision = revision_of(model)
+    if not revision or any(
+        isinstance(try_to_load_from_cache(name_of(model), file, revision=revision), str) for file in _WEIGHTS
+    ):
+        return []
+    with loading(model):
+        files = model_info(name_of(model), revision=revision, files_metadata=True).siblings or []
+    sizes = {kind: sum(file.size or 0 for file in files if re.fullmatch(kind, file.rfilename)) for kind in _SHARDS}
+    return [Cost(f"Download {name_of(model)}", None, next(filter(None, sizes.values()), 0))]
+
+
+def weight_files(model: str) -> list[Path]:
+    """Of a local model, run or file."""
+    path = Path(model)
+    if (path / "config.json").exists():
+        return sorted(file for file in path.iterdir() if file.is_file())
+    return [find_checkpoint(path)]
+
+
+def weights_digest(model: str) -> str | None:
+    """For a local model, run or file, a hash of its content, so that retraining it makes new features."""
+    return digest(list(digest_files(weight_files(model)).values())) if Path(model).exists() else None
+
+
+def model_identity(model: str) -> str | None:
+    """What to key a model's results by, beside its name."""
+    return weights_digest(model) or revision_of(model)
+
+
+@contextmanager
+def trusting(trust: bool) -> Iterator[None]:
+    """Within this, a model that needs code of its own may run it."""
+    token = _trusted.set(trust)
+    try:
+        yield
+    finally:
+        _trusted.reset(token)
 
 
 @contextmanager
 def loading(model: str) -> Iterator[None]:
     """Keep the libraries' chatter out of the log, and the training run's random numbers unused."""
+    from huggingface_hub.errors import GatedRepoError
     from transformers.utils import logging
 
     verbosity, had_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
@@ -30,7 +120,10 @@ def loading(model: str) -> Iterator[None]:
     except VidcapError:
         raise
     except Exception as error:  # the hub, timm and transformers each raise their own
-        cause = str(error).strip().split("\n")[0]
+        if isinstance(error, GatedRepoError) or isinstance(error.__cause__, GatedRepoError):
+            remedy = "accept its terms on its page on the hub, and log in with `hf auth login`"
+            raise VidcapError(f"the model '{name_of(model)}' is gated; {remedy}") from error
+        cause = " ".join(str(error).split())[:300]
         raise VidcapError(f"cannot load the model '{model}' (give a hub name or a folder): {cause}") from error
     finally:
         logging.set_verbosity(verbosity)
@@ -38,26 +131,50 @@ def loading(model: str) -> Iterator[None]:
             logging.enable_progress_bar()
 
 
+def model_json(model: str, name: str) -> dict[str, Any]:
+    """One of its files of settings. Any but `config.json` may be absent, and is then empty."""
+    from huggingface_hub import errors, hf_hub_download
+
+    absent = () if name == "config.json" else (FileNotFoundError, errors.EntryNotFoundError)
+    revision = revision_of(model)
+    with loading(model), suppress(*absent):
+        path = Path(hf_hub_download(name_of(model), name, revision=revision)) if revision else Path(model, name)
+        return json.loads(path.read_text(encoding="utf-8"))
+    return {}
+
+
+def from_pretrained(auto_class: Any, model: str, **options: Any) -> Any:
+    """transformers' own, for a tokenizer, processor or config. Its code is preferred to any that the model brings."""
+    options["revision"] = options.get("revision") or revision_of(model)
+    with loading(model):
+        try:
+            return auto_class.from_pretrained(name_of(model), trust_remote_code=False, **options)
+        except ValueError:
+            if not any("auto_map" in model_json(model, name) for name in _CONFIGS):
+                raise
+        require(
+            _trusted.get(),
+            f"the model '{name_of(model)}' would run code of its own; if you trust that code, "
+            "pass --trust (in Python, trust=True; in an experiment, model.trust=true)",
+        )
+        return auto_class.from_pretrained(name_of(model), trust_remote_code=True, **options)
+
+
 def load_pretrained(auto_class: Any, model: str, output: Callable[[Any], Tensor] | None = None, **options: Any) -> Any:
-    """`auto_class.from_pretrained`, in float32 by default, for a checkpoint that has all the weights we need.
+    """A network, in float32 by default, from a checkpoint that has all the weights we need.
 
     transformers fills in missing weights at random. Some do not matter, such as the pooler of a model whose hidden
     states are read. To allow those, give `output`, which runs a network on any fixed input as the caller will.
     """
     with loading(model):
-        options = {"dtype": torch.float32, **options}
-        network, report = auto_class.from_pretrained(model, output_loading_info=True, **options)
+        network, report = from_pretrained(auto_class, model, output_loading_info=True, **{"dtype": "float32"} | options)
         missing = sorted(report["missing_keys"])
         if missing and (output is None or _depends_on(network, missing, output)):
-            raise lacks_weights(model, missing)
+            raise VidcapError(
+                f"the checkpoint of '{model}' lacks weights that its output depends on ({some(missing)}), so they "
+                "would be random; use a checkpoint that was saved from a whole model of this kind"
+            )
     return network
-
-
-def lacks_weights(model: str, missing: list[str]) -> VidcapError:
-    return VidcapError(
-        f"the checkpoint of '{model}' lacks weights that its output depends on ({some(missing)}), so they would be "
-        "random; use a checkpoint that was saved from a whole model of this kind"
-    )
 
 
 @torch.no_grad()
@@ -74,29 +191,6 @@ def _depends_on(network: Any, names: list[str], output: Callable[[Any], Tensor])
     for name, values in originals.items():
         state[name].copy_(values)
     return not torch.equal(before, after)
-
-
-def model_json(model: str, name: str) -> dict[str, Any]:
-    from huggingface_hub import hf_hub_download
-
-    path = Path(model) / name if Path(model).is_dir() else Path(hf_hub_download(model, name))
-    return json.loads(path.read_text(encoding="utf-8"))
-
-
-def weights_digest(model: str) -> str | None:
-    """For a local model, run or file, a hash of its content, so that retraining it makes new features."""
-    path = Path(model)
-    if not path.exists():
-        return None
-
-    if (path / "config.json").exists():
-        files = sorted(file for file in path.iterdir() if file.is_file())
-    else:
-        files = [find_checkpoint(path)]
-    return digest(list(digest_files(files).values()))
-
-
-Precision = Literal["float32", "bfloat16", "float16", "auto"]
 
 
 @contextmanager

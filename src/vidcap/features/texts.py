@@ -1,6 +1,7 @@
 """Words and phrases in the space of an image-text model's frame features."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -8,7 +9,7 @@ from torch.nn import functional as F
 
 from vidcap.core.progress import progress
 from vidcap.errors import require
-from vidcap.features.pretrained import Precision, autocast, load_pretrained, loading, model_json, weights_digest
+from vidcap.features.pretrained import Precision, autocast, from_pretrained, load_pretrained, model_json, weights_digest
 from vidcap.features.short_padding import PROBE, ShortPadding
 from vidcap.features.store import Store, keys_of
 
@@ -17,8 +18,7 @@ BATCH = 50
 
 
 def check_reads_text(model: str, purpose: str) -> None:
-    with loading(model):
-        config = model_json(model, "config.json")
+    config = model_json(model, "config.json")
     require("text_config" in config, f"{purpose}: an image-text model such as SigLIP is needed, and {model} is not one")
 
 
@@ -51,41 +51,48 @@ class TextEncoder:
         self.network = load_pretrained(AutoModel, model).eval()
         del self.network.vision_model
         self.network.to(device)
-        with loading(model):
-            self.tokenizer = AutoTokenizer.from_pretrained(model)
-            self.limit = self.network.config.text_config.max_position_embeddings
+        self.tokenizer = from_pretrained(AutoTokenizer, model)
+        self.limit = min(self.network.config.text_config.max_position_embeddings, self.tokenizer.model_max_length)
+        self.is_siglip = self.network.config.model_type in ("siglip", "siglip2")
         self.device = device
         self.precision: Precision = "auto" if fast else "float32"
         self.short_padding = None
         if fast and self.network.config.model_type == "siglip":
-            probe = self._padded([PROMPT.format(word) for word in PROBE])
+            probe = self._inputs([PROMPT.format(word) for word in PROBE])["input_ids"]
             with autocast(self.precision, device):
                 self.short_padding = ShortPadding(self.network.text_model, probe)
 
     def batches(self, texts: Sequence[str]) -> list[list[int]]:
         """Places in `texts`. With short padding, those of a batch are equally long, so that none affects another."""
         groups: dict[int, list[int]] = {}
-        for index, length in enumerate(self._lengths(texts)):
+        for index, length in enumerate(self.lengths(texts)):
             groups.setdefault(length if self.short_padding else 0, []).append(index)
         return [group[start : start + BATCH] for group in groups.values() for start in range(0, len(group), BATCH)]
 
     def __call__(self, texts: Sequence[str]) -> Tensor:
-        """(texts, D) unit vectors"""
-        tokens = self._padded(texts)
+        """(texts, D) unit vectors. The model reads the first `limit` tokens of each."""
+        inputs = self._inputs(texts)
         with autocast(self.precision, self.device):
             if self.short_padding:
-                embeddings = self.short_padding(tokens, max(self._lengths(texts)))
+                embeddings = self.short_padding(inputs["input_ids"], max(self.lengths(texts)))
             else:
-                embeddings = self.network.get_text_features(input_ids=tokens).pooler_output
+                embeddings = self.network.get_text_features(**inputs).pooler_output
         return F.normalize(embeddings.float(), dim=-1)
 
-    def _lengths(self, texts: Sequence[str]) -> list[int]:
-        return list(map(len, self.tokenizer(list(texts), truncation=True, max_length=self.limit)["input_ids"]))
+    def lengths(self, texts: Sequence[str]) -> list[int]:
+        """In tokens, before any is cut."""
+        return list(map(len, self._tokenize(texts, verbose=False)["input_ids"]))
 
-    def _padded(self, texts: Sequence[str]) -> Tensor:
-        """To the full length, as SigLIP was trained."""
-        options = {"padding": "max_length", "truncation": True, "max_length": self.limit, "return_tensors": "pt"}
-        return self.tokenizer(list(texts), **options)["input_ids"].to(self.device)
+    def _inputs(self, texts: Sequence[str]) -> dict[str, Tensor]:
+        """SigLIP was trained to attend to a full length of padding. Other models are told where theirs is."""
+        padding = "max_length" if self.is_siglip else "longest"
+        options = {"truncation": True, "max_length": self.limit, "padding_side": "right", "return_tensors": "pt"}
+        tokens = self._tokenize(texts, padding=padding, return_attention_mask=True, **options).to(self.device)
+        return {name: tokens[name] for name in (["input_ids"] if self.is_siglip else ["input_ids", "attention_mask"])}
+
+    def _tokenize(self, texts: Sequence[str], **options: Any) -> Any:
+        """SigLIP 2 was trained on lower case, which its saved tokenizer does not apply."""
+        return self.tokenizer([text.lower() if self.is_siglip else text for text in texts], **options)
 
 
 SENTENCES_AT_ONCE = 128
@@ -106,8 +113,7 @@ def embed_missing(
     from transformers import AutoModel, AutoTokenizer
 
     name = store.recipe["model"]
-    with loading(name):
-        tokenizer = AutoTokenizer.from_pretrained(name)
+    tokenizer = from_pretrained(AutoTokenizer, name)
     probe = tokenizer(captions[:1], truncation=True, max_length=128, return_tensors="pt")
     model = load_pretrained(AutoModel, name, lambda network: network(**probe).last_hidden_state).to(device).eval()
 

@@ -1,4 +1,4 @@
-"""The cross-entropy of captions on the plain view."""
+"""The cross-entropy of captions: as it is, and weighted by rewards for SC-SSL and SCST."""
 
 from collections.abc import Sequence
 
@@ -6,21 +6,42 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from vidcap.losses.logits import LazyLogits, sum_over_chunks
+from vidcap.core.batch import Captions
+from vidcap.losses.chunked import LazyLogits, Terms, sum_over_chunks
+
+
+def plain_view(logits: Tensor) -> Tensor:
+    """(P, V, Y) -> (P, Y)"""
+    return logits.squeeze(1) if logits.shape[1] == 1 else logits[:, 0]  # the gradient of an index is a copy
 
 
 def cross_entropy(decoders: Sequence[LazyLogits], targets: Tensor, label_smoothing: float = 0.0) -> Tensor:
-    """Summed over tokens and decoders."""
+    """On the plain view, summed over tokens and decoders."""
 
-    def of_chunk(logits: list[Tensor], tokens: slice) -> Tensor:
+    def of_tokens(logits: list[Tensor], tokens: slice) -> Terms:
         losses = [
-            F.cross_entropy(_plain(each), targets[tokens], reduction="sum", label_smoothing=label_smoothing)
+            F.cross_entropy(plain_view(each), targets[tokens], reduction="sum", label_smoothing=label_smoothing)
             for each in logits
         ]
-        return torch.stack(losses).sum(0, keepdim=True)
+        return {"loss": torch.stack(losses).sum()}
 
-    return sum_over_chunks(of_chunk, decoders)[0]
+    return sum_over_chunks(of_tokens, decoders)["loss"]
 
 
-def _plain(logits: Tensor) -> Tensor:
-    return logits.squeeze(1) if logits.shape[1] == 1 else logits[:, 0]  # the gradient of an index is a copy
+def policy_loss(policy: LazyLogits, captions: Captions, rewards: Tensor, forbidden: Tensor, end: int) -> Tensor:
+    """The sum of -reward * log p(caption), for (B,) rewards.
+
+    p is the distribution that search samples from, with no `forbidden` token and no empty caption. With the
+    model's own in its place, the gradient would be biased.
+    """
+    token_rewards = captions.spread(rewards.detach())
+
+    def of_tokens(each: list[Tensor], tokens: slice) -> Terms:
+        logits = plain_view(each[0])
+        with torch.no_grad():  # a forbidden token's probability is 0, and so is its gradient
+            logits.index_fill_(1, forbidden, -torch.inf)
+            logits[:, end].masked_fill_(captions.position[tokens] == 0, -torch.inf)
+        surprise = F.cross_entropy(logits, captions.targets[tokens], reduction="none")
+        return {"loss": (token_rewards[tokens] * surprise).sum()}
+
+    return sum_over_chunks(of_tokens, [policy])["loss"]

@@ -1,32 +1,24 @@
-"""The pieces of SC-SSL's Algorithm 1."""
+"""The equations of "Semi-Supervised Learning for Video Captioning". Its policy gradient is in `cross_entropy.py`."""
 
-import torch
 from torch import Tensor
 
-from vidcap.core.batch import Captions
-from vidcap.losses.logits import LazyLogits
+from vidcap.losses.chunked import Terms
 
 
-@torch.no_grad()
-def consistency_distance(logits: LazyLogits) -> Tensor:
-    """Eq. 2 for each token: KL from the plain view to an augmented one, averaged over those. (P,)"""
-    distances = []
-    for tokens in logits.chunks():
-        log_probs = logits.compute(tokens).log_softmax(-1)
-        plain, augmented = log_probs[:, 0], log_probs[:, 1:]
-        distances.append((plain.exp() * (plain - augmented.mean(1))).sum(-1))
-    return torch.cat(distances)
+def consistency_distance(logits: Tensor) -> Tensor:
+    """Eq. 2: (P,) KL from the plain view to an augmented one, averaged over those, for (P, V, Y) logits."""
+    log_probs = logits.log_softmax(-1)
+    plain, augmented = log_probs[:, 0], log_probs[:, 1:]
+    return (plain.exp() * (plain - augmented.mean(1))).sum(-1)
 
 
-def temporal_weights(captions: Captions, max_words: int) -> Tensor:
-    """T / t for each token (Eq. 10)."""
-    return max_words / (captions.position + 1)
+def temporal_weights(position: Tensor, max_words: int) -> Tensor:
+    """Eq. 10: T / t, for positions that count from 0."""
+    return max_words / (position + 1)
 
 
-def annealed_cross_entropy(
-    logits: Tensor, targets: Tensor, progress: float, label_smoothing: float = 0.0
-) -> tuple[Tensor, Tensor]:
-    """Eq. 12 and 13: the sum over tokens that the model is not yet sure of, and their share of all."""
+def annealed_cross_entropy(logits: Tensor, targets: Tensor, progress: float, label_smoothing: float = 0.0) -> Terms:
+    """Eq. 12 and 13: the sum over the tokens that the model is not yet sure of, and how many they are."""
     chance = 1 / logits.shape[-1]
     threshold = progress * (1 - chance) + chance
     log_probs = logits.log_softmax(-1)
@@ -34,4 +26,4 @@ def annealed_cross_entropy(
     kept = (-surprise).exp() < threshold
     if label_smoothing:
         surprise = (1 - label_smoothing) * surprise - label_smoothing * log_probs.mean(1)
-    return (surprise * kept).sum(), kept.float().mean()
+    return {"loss": (surprise * kept).sum(), "kept": kept.float().sum()}

@@ -6,8 +6,8 @@ from typing import Any
 from vidcap.core.batch import Batch, Needs
 from vidcap.core.parts import Spec
 from vidcap.errors import require_at_least
-from vidcap.losses import apml, apml_closed_form
-from vidcap.losses.logits import sum_over_chunks
+from vidcap.losses import apml
+from vidcap.losses.chunked import sum_over_chunks
 from vidcap.methods.base import CaptionModule, Terms
 
 
@@ -20,8 +20,6 @@ class APML(CaptionModule):
         intrinsic_weight: Of the KL from the plain view to the augmented ones (lambda 2).
         views_per_step: Draw this many of the K views each step, weighted to keep the expected loss.
             By default all are used; 0 gives plain mutual learning.
-        closed_form: Compute the gradient by its formula. False runs the equations as the paper writes them, which
-            is slower and gives the same gradient.
     """
 
     def __init__(
@@ -30,7 +28,6 @@ class APML(CaptionModule):
         mimicry_weight: float = 0.177,
         intrinsic_weight: float = 0.177,
         views_per_step: int | None = None,
-        closed_form: bool = True,
         **kwargs: Any,
     ) -> None:
         super().__init__(decoders=decoders or ["gru", "gru"], **kwargs)
@@ -39,7 +36,6 @@ class APML(CaptionModule):
         self.mimicry_weight = mimicry_weight
         self.intrinsic_weight = intrinsic_weight
         self.views_per_step = views_per_step
-        self.apml_loss = apml_closed_form.apml_loss if closed_form else apml.apml_loss
 
     @property
     def needs(self) -> Needs:
@@ -53,9 +49,8 @@ class APML(CaptionModule):
             self.mimicry_weight, self.intrinsic_weight, batch.clips.view_weight, self.label_smoothing
         )
         totals = sum_over_chunks(
-            lambda logits, tokens: self.apml_loss(logits, captions.targets[tokens], weights),
-            self.captioner.lazy_logits(memory, captions),
+            lambda logits, tokens: apml.apml_loss(logits, captions.targets[tokens], weights),
+            self.captioner(memory, captions),
         )
-        loss, cross_entropy, mimicry, intrinsic = totals / len(captions)
-        terms = {"cross_entropy": cross_entropy.detach(), "mimicry": mimicry.detach(), "intrinsic": intrinsic.detach()}
-        return {"loss": loss + mask.loss, **terms, **mask.terms}
+        terms = {name: total / len(captions) for name, total in totals.items()}
+        return terms | {"loss": terms["loss"] + mask.loss} | mask.terms

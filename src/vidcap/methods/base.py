@@ -204,7 +204,7 @@ class CaptionModule(pl.LightningModule):
 
     def cross_entropy(self, memory: Memory, captions: Captions) -> Tensor:
         """Of the first view: summed over tokens and decoders, averaged over captions."""
-        logits = self.captioner.lazy_logits(memory, captions)
+        logits = self.captioner(memory, captions)
         return cross_entropy(logits, captions.targets, self.label_smoothing) / len(captions)
 
     def trained_model(self) -> TrainedModel:

@@ -88,5 +88,5 @@ class Distillation(CaptionModule):
         offers = [self.targets[split][place] for place in clips.places]
         draws = torch.rand(len(offers)).tolist()
         texts = [offer[int(draw * len(offer))] for offer, draw in zip(offers, draws, strict=True)]
-        captions = self.captioner.pack([self.vocabulary.encode(text) for text in texts], range(len(texts)))
-        return cross_entropy(self.captioner.lazy_logits(memory, captions), captions.targets, self.label_smoothing)
+        captions = self.captioner.pack([self.captioner.tokenizer.encode(text) for text in texts], range(len(texts)))
+        return cross_entropy(self.captioner(memory, captions), captions.targets, self.label_smoothing)

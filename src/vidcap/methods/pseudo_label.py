@@ -11,6 +11,6 @@ class PseudoLabel(SemiSupervised):
 
     def unlabelled_objective(self, clips: Clips) -> Terms:
         captions = self.greedy_captions(clips)
-        logits = self.captioner.lazy_logits(self.encode_views(clips), captions)
+        logits = self.captioner(self.encode_views(clips), captions)
         loss = cross_entropy(logits, captions.targets)
         return {"unlabelled": loss, "caption_length": self.mean_length(captions)}

@@ -5,21 +5,18 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
-from vidcap.core.batch import Captions, Clips, DataInfo
+from vidcap.core.batch import Captions, Clips
 from vidcap.decoding import sampling
-from vidcap.decoding.consensus import samples_as_references
 from vidcap.decoding.ensemble import Member
-from vidcap.errors import require, require_at_least
-from vidcap.losses.policy import policy_loss
+from vidcap.errors import require_at_least
+from vidcap.losses.cross_entropy import policy_loss
 from vidcap.losses.sc_ssl import consistency_distance, temporal_weights
 from vidcap.methods.base import Terms
-from vidcap.methods.scst import self_critical_loss
 from vidcap.methods.semi_supervised import SemiSupervised
-from vidcap.models.captioner import frozen_copy, without_dropout
+from vidcap.models.captioner import without_dropout
 from vidcap.models.decoder import Memory
 
 RANDOM_DROP_VIEWS = 10  # the paper's K
-CANDIDATES, WITNESSES = 4, 12  # captions a clip, for the `agreement` reward
 
 
 class SCSSL(SemiSupervised):
@@ -28,8 +25,7 @@ class SCSSL(SemiSupervised):
     Args:
         views_per_step: Average the reward over this many views. By default, all that are stored, or 10
             of `random_drop`.
-        reward: Whether a `larger` distance is better, as the paper argues, or a `smaller` one. `agreement` is
-            ours: a caption's CIDEr-D against those that the warm-up's model samples for an augmented view.
+        reward: Whether a `larger` distance is better, as the paper argues, or a `smaller` one.
         baseline: Subtract the distance of the greedy caption.
         temporal_weights: Weigh token t by T / t.
     """
@@ -37,18 +33,14 @@ class SCSSL(SemiSupervised):
     def __init__(
         self,
         views_per_step: int | None = None,
-        reward: Literal["larger", "smaller", "agreement"] = "larger",
+        reward: Literal["larger", "smaller"] = "larger",
         baseline: bool = True,
         temporal_weights: bool = True,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
         require_at_least(1, views_per_step=views_per_step)
-        require(
-            reward != "agreement" or (self.augmentation == "auto_augment" and baseline and temporal_weights),
-            "model.reward=agreement needs model.augmentation, baseline and temporal_weights at their defaults",
-        )
-        self.views_per_step = 1 if reward == "agreement" else views_per_step
+        self.views_per_step = views_per_step
         self.reward = reward
         self.baseline, self.temporal_weights = baseline, temporal_weights
 
@@ -61,10 +53,8 @@ class SCSSL(SemiSupervised):
         captioner = self.captioner
         with without_dropout(captioner):
             plain = self.encode_views(clips, slice(1))
-            if self.reward == "agreement":
-                return self._agreement(clips, plain)
             sampled, reward, terms = self._sample_and_reward(clips, plain)
-            (policy,) = captioner.lazy_logits(plain, sampled)
+            (policy,) = captioner(plain, sampled)
             loss = policy_loss(policy, sampled, reward, captioner.forbidden, captioner.tokenizer.end)  # Eq. 8
         return {"unlabelled": loss, "reward": reward.mean(), **terms}
 
@@ -86,24 +76,8 @@ class SCSSL(SemiSupervised):
 
     def distance(self, memory: Memory, captions: Captions) -> Tensor:
         """Eq. 10: each caption's consistency distance, averaged over the augmented views."""
-        (logits,) = self.captioner.lazy_logits(memory, captions)
-        per_token = consistency_distance(logits)
+        (logits,) = self.captioner(memory, captions)
+        per_token = torch.cat([consistency_distance(logits.compute(tokens)) for tokens in logits.chunks()])
         if self.temporal_weights:
-            per_token = per_token * temporal_weights(captions, self.captioner.tokenizer.max_words)
+            per_token = per_token * temporal_weights(captions.position, self.captioner.tokenizer.max_words)
         return captions.totals(per_token)
-
-    # The `agreement` reward, which is not the paper's
-
-    def build(self, data: DataInfo) -> None:
-        super().build(data)
-        if self.reward == "agreement":  # a model that is its own witness ends up with one caption for all clips
-            self.witness = frozen_copy(self.captioner)
-
-    def _agreement(self, clips: Clips, plain: Memory) -> Terms:
-        if self.batches_done == self.warmup:
-            self.witness.load_state_dict(self.captioner.state_dict())
-        witness = self.witness.eval()
-        augmented = self.encode_views(clips, slice(1, 2), witness).values[:, 0]
-        cider = samples_as_references([Member(witness, 0, augmented)], WITNESSES, self.search.frequencies)
-        loss, reward = self_critical_loss(self.captioner, 0, plain, CANDIDATES, cider, range(len(clips.ids)))
-        return {"unlabelled": loss, "reward": reward}

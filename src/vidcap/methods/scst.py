@@ -11,7 +11,7 @@ from vidcap.decoding import sampling
 from vidcap.decoding.ensemble import Member
 from vidcap.decoding.search import reference_words
 from vidcap.errors import require_at_least
-from vidcap.losses.policy import policy_loss
+from vidcap.losses.cross_entropy import policy_loss
 from vidcap.methods.base import CaptionModule, Terms
 from vidcap.metrics.cider import CiderD
 from vidcap.models.captioner import Captioner, without_dropout
@@ -76,5 +76,5 @@ def self_critical_loss(
     # A reward less the mean of the clip's other rewards, and divided by the number of samples.
     advantage = (reward - reward.mean(1, keepdim=True)).flatten() / (samples - 1)
     captions = captioner.pack(sampled, clips)
-    (policy,) = captioner.lazy_logits(memory, captions, [decoder])
+    (policy,) = captioner(memory, captions, [decoder])
     return policy_loss(policy, captions, advantage, captioner.forbidden, tokenizer.end), reward.mean()

@@ -10,6 +10,8 @@ from vidcap.core.batch import Batch, Captions, Clips, DataInfo, Needs
 from vidcap.decoding import sampling
 from vidcap.decoding.ensemble import Member
 from vidcap.errors import require, require_at_least, require_share
+from vidcap.losses.chunked import sum_over_chunks
+from vidcap.losses.cross_entropy import plain_view
 from vidcap.losses.sc_ssl import annealed_cross_entropy
 from vidcap.methods.base import CaptionModule, Terms
 from vidcap.methods.schedule import has_time_limit
@@ -112,17 +114,21 @@ class SemiSupervised(CaptionModule):
             terms["cross_entropy"] = self.cross_entropy(memory, captions)
         else:
             progress = self._progress(self.batches_before if self.annealing == "run" else -self.warmup)
-            logits = self.captioner.logits(memory, captions)[:, 0]
-            total, terms["tokens_kept"] = annealed_cross_entropy(
-                logits, captions.targets, progress, self.label_smoothing
-            )
-            terms["cross_entropy"] = total / len(captions)
+            terms |= self._annealed_cross_entropy(memory, captions, progress)
         loss = terms["cross_entropy"] + mask.loss
         if batch.unlabelled is not None:
             terms |= self.unlabelled_objective(batch.unlabelled)
             terms["unlabelled"] = terms["unlabelled"] / len(captions)
             loss = loss + self.unlabelled_weight * terms["unlabelled"]
         return {"loss": loss, **terms}
+
+    def _annealed_cross_entropy(self, memory: Memory, captions: Captions, progress: float) -> Terms:
+        def of_tokens(logits: list[Tensor], tokens: slice) -> Terms:
+            targets = captions.targets[tokens]
+            return annealed_cross_entropy(plain_view(logits[0]), targets, progress, self.label_smoothing)
+
+        totals = sum_over_chunks(of_tokens, self.captioner(memory, captions))
+        return {"cross_entropy": totals["loss"] / len(captions), "tokens_kept": totals["kept"] / len(captions.targets)}
 
     def encode_views(self, clips: Clips, views: slice = slice(None), captioner: Captioner | None = None) -> Memory:
         """The chosen views of unlabelled clips. View 0 is plain, and `self.views` augmented ones follow."""

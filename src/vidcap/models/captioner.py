@@ -12,7 +12,7 @@ from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from vidcap.core.batch import Captions, Clips, DataInfo
 from vidcap.core.devices import widen
-from vidcap.losses.logits import LazyLogits
+from vidcap.losses.chunked import LazyLogits
 from vidcap.models.decoder import Decoder, Memory
 from vidcap.models.encoder import Encoder
 from vidcap.models.grounding import Grounding
@@ -90,10 +90,14 @@ class Captioner(nn.Module):
         width = values.shape[-1] - (self.grounding.size if self.grounding else 0)
         return values[..., :width], values[..., width:]
 
-    def lazy_logits(
-        self, memory: Memory, captions: Captions, decoders: Sequence[int] | None = None
+    def forward(
+        self, clips: Clips | Memory, captions: Captions, decoders: Sequence[int] | None = None
     ) -> list[LazyLogits]:
-        """Under teacher forcing, of all decoders by default."""
+        """Each decoder's logits under teacher forcing, from clips or from frames that are already encoded and masked.
+
+        They are computed on demand: by `compute`, or a few tokens at a time by `sum_over_chunks`.
+        """
+        memory = clips if isinstance(clips, Memory) else Memory(self.encode(clips))
         frames, for_grounding = self.split(memory.values)
         evidence = None
         if self.grounding:
@@ -104,9 +108,9 @@ class Captioner(nn.Module):
             outputs.append(LazyLogits(self.head(index), len(self.tokenizer), states, evidence))
         return outputs
 
-    def logits(self, memory: Memory, captions: Captions, decoder: int = 0) -> Tensor:
+    def logits(self, clips: Clips | Memory, captions: Captions, decoder: int = 0) -> Tensor:
         """A decoder's (P, V, Y) logits under teacher forcing."""
-        return self.lazy_logits(memory, captions, [decoder])[0].compute()
+        return self(clips, captions, [decoder])[0].compute()
 
 
 @contextmanager

@@ -13,7 +13,7 @@ from torch.nn import functional as F
 from vidcap.core.batch import Captions, Clips, DataInfo
 from vidcap.core.devices import widen
 from vidcap.errors import require, unknown
-from vidcap.losses.logits import Evidence
+from vidcap.losses.chunked import Evidence
 from vidcap.models.decoder import Memory
 from vidcap.text.vocabulary import SPECIAL_WORDS
 from vidcap.text.words import STOP_WORDS

@@ -1,14 +1,12 @@
 """The image models of timm and transformers, made alike: (N, 3, height, width) bytes to (N, D)."""
 
-import re
-from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from vidcap.features.backbones.preprocessing import Normalize, Preprocessing
-from vidcap.features.pretrained import lacks_weights, load_pretrained
+from vidcap.features.pretrained import at_revision, load_pretrained, revision_of
 
 
 class ImageModel(nn.Module):
@@ -32,15 +30,10 @@ class TimmImageModel(ImageModel):
         import timm
 
         super().__init__()
-        prefix = "local-dir:" if Path(model).is_dir() else "hf-hub:"
-        try:
-            # timm lets any weight be missing if it is asked to leave the classifier out, so we drop that afterwards.
-            network: Any = timm.create_model(prefix + model, pretrained=True)
-        except RuntimeError as error:
-            missing = re.search(r"Missing key\(s\) in state_dict: (.*)", str(error))
-            if missing:
-                raise lacks_weights(model, re.findall('"(.*?)"', missing[1])) from error
-            raise
+        revision = revision_of(model)
+        source = f"hf-hub:{at_revision(model, revision)}" if revision else f"local-dir:{model}"
+        # timm lets any weight be missing if it is asked to leave the classifier out, so we drop that afterwards.
+        network: Any = timm.create_model(source, pretrained=True)
         network.reset_classifier(0)
         self.network = network
 

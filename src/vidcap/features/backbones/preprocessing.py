@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from vidcap.features.pretrained import model_json
+from vidcap.features.pretrained import from_pretrained, model_json
 
 
 class Normalize(nn.Module):
@@ -29,12 +29,12 @@ class Preprocessing(nn.Module):
 
     def __init__(self, model: str) -> None:
         super().__init__()
-        self.settings = _saved_settings(model)
+        self.settings = model_json(model, "preprocessor_config.json")
         self.processor = None
         if not _only_normalizes(self.settings):
             from transformers import AutoImageProcessor
 
-            processor = AutoImageProcessor.from_pretrained(model)
+            processor = from_pretrained(AutoImageProcessor, model)
             self.settings = processor.to_dict()
             if not (_only_normalizes(self.settings) and _scales_to_one(self.settings)):
                 self.processor = processor
@@ -67,15 +67,6 @@ class Preprocessing(nn.Module):
 
     def forward(self, pixels: Tensor) -> Tensor:
         return self.inputs(pixels)["pixel_values"].reshape(pixels.shape)  # a video processor adds a batch axis
-
-
-def _saved_settings(model: str) -> dict[str, Any]:
-    from huggingface_hub.errors import EntryNotFoundError
-
-    try:
-        return model_json(model, "preprocessor_config.json")
-    except (FileNotFoundError, EntryNotFoundError):
-        return {}
 
 
 def _only_normalizes(settings: dict[str, Any]) -> bool:

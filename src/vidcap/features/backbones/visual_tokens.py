@@ -8,7 +8,7 @@ from torch import Tensor
 
 from vidcap.errors import require_at_least
 from vidcap.features.backbones import FrameBackbone
-from vidcap.features.pretrained import Precision, load_pretrained, loading
+from vidcap.features.pretrained import Precision, from_pretrained, load_pretrained
 from vidcap.video.views import Framing
 
 
@@ -44,8 +44,7 @@ class VisualTokens(FrameBackbone):
         from transformers import AutoModelForImageTextToText, AutoProcessor
 
         self.network: Any = load_pretrained(AutoModelForImageTextToText, self.model, revision=self.revision)
-        with loading(self.model):
-            self.processor = AutoProcessor.from_pretrained(self.model, revision=self.revision).image_processor
+        self.processor = from_pretrained(AutoProcessor, self.model, revision=self.revision).image_processor
 
     def forward(self, pixels: Tensor) -> Tensor:
         options = whole_frames(self.processor)

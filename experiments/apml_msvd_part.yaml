@@ -1,0 +1,6 @@
+# APML at the paper's width, frames and views, on ResNet-18 features of 339 MSVD clips; minutes on a GPU.
+extends: [apml_msvd_light, shared/msvd_part_resnet]
+model:
+  init_args:
+    views_per_step: 2
+    masking: null
