@@ -8,8 +8,7 @@ import torch
 from benchmarks.timing import DEVICE, interleaved
 from vidcap.core.files import data_dir
 from vidcap.features.backbones import ImageBackbone
-from vidcap.features.batching import CPU_BATCH, GPU_BATCH
-from vidcap.features.extraction import Job, extract
+from vidcap.features.extraction import CPU_BATCH, GPU_BATCH, Job, extract
 from vidcap.features.pretrained import fastest
 from vidcap.features.store import Store
 from vidcap.readers.videos import find_videos

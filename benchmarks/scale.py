@@ -37,7 +37,7 @@ def _add_clips(data, start):
     clips = data.read_clips()[start:]
     for clip in clips:
         clip.video.write_text(f"P5\n# {clip.id}\n1 1\n255\nx")
-    features = FeatureSet(data.features, FRAMES, clips, [K] * len(clips), data.root, len(clips))
+    features = FeatureSet(data.features, FRAMES, clips, [K] * len(clips), data.root, len(clips), torch.device("cpu"))
     values = torch.randn(1 + K, FRAMES, SIZE).half()
     with features.stores["appearance"] as store:
         for keys in features.keys["appearance"]:
@@ -54,7 +54,7 @@ def _measure(root, clips):
     def start():
         data.setup("fit")
         module.build(data.summary().info)
-        data.start_batches(module.vocabulary)
+        data.start_batches(module.captioner.tokenizer)
         batches.append(iter(data.train_dataloader()))
 
     start_up = seconds(start)

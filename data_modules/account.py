@@ -2,9 +2,7 @@
 
 from collections.abc import Sequence
 
-from vidcap.core.clip import Clip
-
-SPLITS = ("train", "val", "test", "unlabelled")
+from vidcap.core.clip import SPLITS, Clip
 
 
 def account_of(clips: Sequence[Clip]) -> list[str]:

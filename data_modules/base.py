@@ -2,8 +2,9 @@
 
 import logging
 from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, ClassVar, Protocol, cast
+from typing import ClassVar, Protocol, cast
 
 import numpy as np
 import pytorch_lightning as pl
@@ -15,21 +16,20 @@ from vidcap.core.clip import Clip
 from vidcap.core.devices import default_device
 from vidcap.core.files import cache_dir, data_dir
 from vidcap.core.parts import Spec
-from vidcap.data_modules import selection
-from vidcap.data_modules.batches import CaptionPacker, PlainBatches, TrainingBatches, shown
-from vidcap.data_modules.content import content_hashes
+from vidcap.core.progress import Cost
+from vidcap.data_modules import leaks, selection
+from vidcap.data_modules.batches import BatchCounter, CaptionPacker, PlainBatches, ReadAhead, TrainingBatches, shown
 from vidcap.data_modules.corpus import Corpus
-from vidcap.data_modules.download import writable
-from vidcap.data_modules.loading import BatchCounter, ReadAhead
+from vidcap.data_modules.download import NotDownloaded, download, writable
 from vidcap.errors import require, require_at_least
 from vidcap.features.feature_set import FeatureSet, Worker
 from vidcap.features.sources import as_available, make_recipes, reads_videos, without_files
 from vidcap.features.store import Store
-from vidcap.features.texts import embed_missing, sentence_store
+from vidcap.features.texts import embed_missing, forecast_sentences, pretrained_length, sentence_store
 from vidcap.metrics.scoring import check_language
 from vidcap.text.languages import language_code
 from vidcap.text.tokenizer import Tokenizer
-from vidcap.text.vocabulary import SPECIAL_WORDS, check_spaces, check_vocabulary, learn_vocabulary
+from vidcap.text.vocabulary import SPECIAL_WORDS, USUAL_LENGTH, check_spaces, check_vocabulary, learn_vocabulary
 
 log = logging.getLogger(__name__)
 
@@ -56,7 +56,7 @@ class CaptionDataModule(pl.LightningDataModule):
         steps_per_epoch: By default, an epoch is one pass over the labelled samples.
         eval_batch_size: Clips captioned at once.
         min_word_count: Words rarer than this in the labelled training captions are unknown.
-        max_words: Captions are cut to this many tokens, in training and in search.
+        max_words: Cut captions to this many tokens, in training and in search. By default none is cut.
         max_missing: Stop if more than this share of a split's clips is absent or unreadable.
         train_list: A file naming the training clips to use. Validation and test clips in it are refused.
         labelled_clips: Keep the captions of this many training clips; the rest become unlabelled.
@@ -64,12 +64,11 @@ class CaptionDataModule(pl.LightningDataModule):
         unlabelled: More unlabelled clips: folders of videos, or data sets such as `{type: vatex}`.
         unlabelled_batch_size: Unlabelled clips a step on each process.
         num_workers: Threads that prepare batches ahead. Results do not depend on it.
-        lighter: A cheaper experiment to suggest when features must be extracted.
         subwords: Learn up to this many word pieces in place of whole words, as scripts without spaces need.
     """
 
     folder_name: ClassVar[str] = "data"  # of the default folder
-    word_rules: ClassVar[int] = 2  # their version in `vidcap.text.words`
+    keeps_sources_apart = True  # whether a training clip must be from another source video than every held-out one
 
     def __init__(
         self,
@@ -83,7 +82,7 @@ class CaptionDataModule(pl.LightningDataModule):
         steps_per_epoch: int | None = None,
         eval_batch_size: int = 128,
         min_word_count: int = 5,
-        max_words: int = 30,
+        max_words: int | None = None,
         max_missing: float = 0.05,
         train_list: str | None = None,
         labelled_clips: int | None = None,
@@ -91,7 +90,6 @@ class CaptionDataModule(pl.LightningDataModule):
         unlabelled: list[Spec] | None = None,
         unlabelled_batch_size: int = 400,
         num_workers: int = 0,
-        lighter: str | None = None,
         subwords: int | None = None,
     ) -> None:
         super().__init__()
@@ -110,13 +108,15 @@ class CaptionDataModule(pl.LightningDataModule):
         self.steps_per_epoch, self.eval_batch_size = steps_per_epoch, eval_batch_size
         self.min_word_count, self.max_words, self.max_missing = min_word_count, max_words, max_missing
         self.train_list, self.labelled_clips, self.split_seed = train_list, labelled_clips, split_seed
-        self.unlabelled_batch_size, self.num_workers, self.lighter = (unlabelled_batch_size, num_workers, lighter)
+        self.unlabelled_batch_size, self.num_workers = unlabelled_batch_size, num_workers
         self.pools = [self._pool(spec) for spec in unlabelled or []]
         self.seed = torch.initial_seed() % (1 << 32)
         self.learner: HasNeeds | None = None  # the method, where there is no Trainer to name it
-        self.all_for_test = False  # set before `setup`: clips that the data gives no split are all test clips
+        self.may_download = True
+        self.is_rehearsal = False  # then only a few clips of each split are used
         self.sentences: Store | None = None
         self._ready: tuple[str, ...] = ()  # the splits that have features, for `_needs`
+        self._surveyed: tuple[str, ...] = ()  # those of `corpus`
         self._needs = Needs()
         self._summary: DataSummary | None = None
         self._packer: CaptionPacker | None = None
@@ -151,6 +151,11 @@ class CaptionDataModule(pl.LightningDataModule):
     def download_folder(self) -> Path:
         return self.folders[0 if writable(self.root) else 1]
 
+    def fetch(self, url: str, md5: str | None = None) -> Path:
+        if not self.may_download:
+            raise NotDownloaded(url)
+        return download(url, self.download_folder, md5)
+
     def find(self, *patterns: str) -> list[Path]:
         """The files that match the first pattern that any matches, up to two folders down."""
         for pattern in patterns:
@@ -184,56 +189,84 @@ class CaptionDataModule(pl.LightningDataModule):
         self.download()
         if self._wanted().unlabelled:
             for pool in self.pools:
+                pool.may_download = self.may_download
                 pool.download()
 
-    def setup(self, stage: str) -> None:
+    def survey(self, stage: str) -> tuple[str, ...]:
+        """Read the clips of the stage's splits, which it returns, and refuse what can be refused without features."""
         needs = self._wanted()
         splits = {"fit": ("train", "val", "test"), "validate": ("val",)}.get(stage, ("test",))
-        if stage in ("fit", "decode") and not needs.training:
+        if stage == "score" or (stage == "fit" and not needs.training):
             splits = ("val", "test")
         if stage == "fit" and needs.unlabelled:
             splits += ("unlabelled",)
-        if set(splits) <= set(self._ready) and needs == self._needs:
-            return
-        self.corpus = Corpus(self._feature_sets(splits, needs), self.max_missing, self._worker, self.lighter)
-        self.left_out += self.corpus.copies_left_out
+        if not (set(splits) <= set(self._surveyed) and needs == self._needs):
+            self.corpus = self._corpus(splits, needs)
+            self._surveyed, self._ready, self._needs, self._summary = splits, (), needs, None
+            self.sentences = sentence_store(needs.sentence_model) if needs.sentence_model else None
         for split in splits:
             remedy = "; set data.labelled_clips or data.unlabelled" if split == "unlabelled" else ""
-            optional = stage == "decode" or (stage == "fit" and split == "test")
+            optional = stage == "score" or (stage == "fit" and split == "test")
             require(self.corpus.splits[split] or optional, f"{self.root}: no {split} clips{remedy}")
-        if needs.sentence_model:
-            self._embed_captions(needs.sentence_model)
-        log.info("Clips: %s", ", ".join(f"{len(self.corpus.splits[split]):,} {split}" for split in splits))
-        self._ready, self._needs, self._summary = splits, needs, None
+        return splits
 
-    def _own_clips(self, listed: list[Clip]) -> list[Clip]:
-        clips = selection.with_captions(listed)
-        if self.train_list:
-            clips = selection.keep_listed(clips, Path(self.train_list))
-        if self.labelled_clips:
-            clips = selection.keep_labelled(clips, self.labelled_clips, self.split_seed)
-        check_language([text for clip in clips for text in clip.captions[:1]], self.language, self.root)
-        return clips
+    def setup(self, stage: str) -> None:
+        if set(self.survey(stage)) <= set(self._ready):
+            return
+        worker = self._worker
+        self.corpus.fill(worker, self.is_public, self.keeps_sources_apart)
+        if self.sentences:
+            embed_missing(self.sentences, self._embedded_captions(), worker.device, worker.rank, worker.count)
+            worker.barrier()
+            self.sentences.refresh()
+        self._ready = self._surveyed
+        log.info("Clips: %s", ", ".join(f"{len(self.corpus.splits[split]):,} {split}" for split in self._ready))
 
-    def _feature_sets(self, splits: tuple[str, ...], needs: Needs) -> list[tuple[str, FeatureSet]]:
+    @contextmanager
+    def forecasting(self) -> Iterator[list[Cost]]:
+        """Gives what `setup` will cost after a `survey`. Within this, batches hold stand-ins for all features."""
+        sets, sentences = [features for _, features in self.corpus.sets], self.sentences
+        stores, costs = [features.stores for features in sets], []
+        try:
+            for features in sets:
+                own, features.stores = features.forecast()
+                costs += own
+            if sentences:
+                own, self.sentences = forecast_sentences(sentences, self._embedded_captions(), self._worker.device)
+                costs += own
+            yield costs
+        finally:
+            self.sentences = sentences
+            for features, real in zip(sets, stores, strict=True):
+                features.stores = real
+
+    def _corpus(self, splits: tuple[str, ...], needs: Needs) -> Corpus:
         views = {split: self._stored_views(split, needs) for split in splits}
         listed = self.read_clips()
-        own = self._own_clips(listed)
+        own = selection.with_captions(listed)
+        if self.train_list:
+            own = selection.keep_listed(own, Path(self.train_list))
+        if self.labelled_clips:
+            own = selection.keep_labelled(own, self.labelled_clips, self.split_seed)
+        check_language([text for clip in own for text in clip.captions[:1]], self.language, self.root)
         self._training = {clip.id: clip.captions for clip in own if clip.split == "train"}
         if needs.vocabulary and "train" in splits:
             check_spaces([text for texts in self._training.values() for text in texts], self.language, self.subwords)
+
         members = [(self, listed, [clip for clip in own if clip.split in splits])]
         for pool in self.pools if "unlabelled" in splits else ():
             pooled = pool.read_clips()
             members.append((pool, pooled, selection.as_pool(pooled)))
-        sets, self.left_out = [], 0
+        sets, left_out = [], 0
         for data, everything, used in members:
-            kept = selection.without_leaks(used, listed, str(data.root))
-            self.left_out += len(used) - len(kept)
+            kept = leaks.without_shared_sources(used, listed, str(data.root))
+            left_out += len(used) - len(kept)
+            kept = selection.a_few(kept) if self.is_rehearsal else kept
+            place = data.root, data.rows(everything), self._worker.device
             counts = [views[clip.split] for clip in kept]
-            features = FeatureSet(data.features, data.frames, kept, counts, data.root, data.rows(everything))
-            sets.append((str(data.root), features))
-        return sets
+            sets.append((str(data.root), FeatureSet(data.features, data.frames, kept, counts, *place)))
+        uncaptioned = [clip for clip in listed if clip.split in {"val", "test"} & set(splits) and not clip.captions]
+        return Corpus(sets, self.max_missing, uncaptioned, left_out)
 
     def _stored_views(self, split: str, needs: Needs) -> int:
         drawn = {"train": needs.views, "unlabelled": needs.unlabelled_views}.get(split, 0)
@@ -243,35 +276,24 @@ class CaptionDataModule(pl.LightningDataModule):
             least <= self.views,
             f"the method draws {least} or more augmented views a step, but data.views is {self.views}; {remedy}",
         )
+        if self.is_rehearsal:
+            self.views = min(self.views, max(2, least))
         return 0 if drawn == 0 else self.views
 
     def rows(self, clips: list[Clip]) -> int:
         """How many rows a feature file that is indexed by row must have."""
         return len(clips)
 
-    def _embed_captions(self, model: str) -> None:
-        captions = []
-        for name, split in self.corpus.splits.items():
-            for clip in split.clips:
-                captions += clip.captions if name == "train" else shown(clip)
-        self.sentences = sentence_store(model)
-        worker = self._worker
-        embed_missing(self.sentences, captions, worker.device, worker.rank, worker.count)
-        worker.barrier()
-        self.sentences.refresh()
+    def _embedded_captions(self) -> list[str]:
+        clips = [clip for split in self.corpus.splits.values() for clip in split.clips]
+        return [text for clip in clips for text in (clip.captions if clip.split == "train" else shown(clip))]
 
     def inputs(self) -> dict[str, str]:
         """Digests of all that `setup` read, by which a run knows that its data has changed."""
-        return {f"{split} clips": value for split, value in self.corpus.fingerprints().items()}
+        inputs = {f"{split} clips": value for split, value in self.corpus.fingerprints().items()}
+        return inputs | {"models of the features": self.corpus.main.identity()}
 
-    def account(self) -> dict[str, Any]:
-        """Which clips `setup` left out, in plain values."""
-        account: dict[str, Any] = {"missing": self.corpus.missing}
-        if unlabelled := self.corpus.splits["unlabelled"]:
-            account["unlabelled"] = {"clips": len(unlabelled), "left_out": self.left_out}
-        return account
-
-    def training_references(self) -> dict[str, list[str]]:
+    def _references(self) -> dict[str, list[str]]:
         return {clip.id: clip.captions for clip in self.corpus.splits["train"].clips} or self._training
 
     @property
@@ -282,49 +304,61 @@ class CaptionDataModule(pl.LightningDataModule):
         """What is known before any clip is read. The vocabulary and sizes are placeholders."""
         recipes = make_recipes(self.features, self.frames)
         sizes = dict.fromkeys(recipes, 1 << 14)
-        tokenizer = (
-            {"type": "subwords", "merges": []} if self.subwords else {"type": "words", "version": self.word_rules}
-        )
-        return DataInfo([*SPECIAL_WORDS], self.language, self.max_words, self.frames, recipes, sizes, 0, tokenizer)
+        info = DataInfo([*SPECIAL_WORDS], self.language, self.max_words or USUAL_LENGTH, self.frames, recipes, sizes)
+        if self.subwords:
+            info.tokenizer = {"type": "subwords", "merges": []}
+        return info
 
     def describe(self) -> DataInfo:
+        main = self.corpus.main
         sizes = {name: store.shape[-1] if store.shape else 0 for name, store in self.stores.items()}
-        info = DataInfo([], self.language, self.max_words, self.frames, self.corpus.main.recipes, sizes)
+        info = DataInfo([], self.language, self.max_words or 0, self.frames, main.recipes, sizes)
+        info.revisions = main.revisions
         if self.sentences and self.sentences.shape:
             info.sentence_size = self.sentences.shape[-1]
+
+        captions = [text for texts in self._references().values() for text in texts]
         if self._needs.vocabulary:
-            captions = [text for texts in self.training_references().values() for text in texts]
-            vocabulary = learn_vocabulary(
-                captions, self.language, self.max_words, self.min_word_count, self.word_rules, self.subwords
-            )
-            if "train" in self._ready:
-                check_vocabulary(vocabulary, captions, self.min_word_count)
-            info.words, info.tokenizer = vocabulary.words, vocabulary.spec()
+            least = 1 if self.is_rehearsal else self.min_word_count
+            vocabulary = learn_vocabulary(captions, self.language, self.max_words, least, self.subwords)
+            if "train" in self._surveyed:
+                check_vocabulary(vocabulary, captions, least)
+            info.words, info.tokenizer, info.max_words = vocabulary.words, vocabulary.spec(), vocabulary.max_words
+        elif not self.max_words:
+            info.max_words = pretrained_length(info, captions if self._needs.training else [])
         return info
 
     def summary(self) -> DataSummary:
         """All that a method may know of the splits that `setup` prepared."""
         if self._summary is None:
-            hashes = {name: content_hashes(self.corpus.splits[name]) for name in self._ready}
-            references = self.training_references()
-            self._summary = DataSummary(self.describe(), self.epoch_length, references, hashes, self.plain_batches)
+            hashes = {name: leaks.content_hashes(self.corpus.splits[name]) for name in self._ready}
+            self._summary = DataSummary(
+                self.describe(), self.epoch_length, self._references(), hashes, self.plain_batches, self.is_public
+            )
         return self._summary
+
+    def summary_of_survey(self) -> DataSummary:
+        return DataSummary(self.describe(), self.epoch_length, self._references(), {}, self.plain_batches)
 
     def start_batches(self, tokenizer: Tokenizer, first: int = 0) -> None:
         """From now on, pack captions with this tokenizer, and train from the batch with this number."""
         self._packer = CaptionPacker(tokenizer, self.sentences, self.frames)
         self._counter.next = first
 
-    def plain_batches(self, split: str) -> Iterator[Batch]:
-        batches = PlainBatches(self.corpus.splits[split], self.eval_batch_size, self._packer)
+    def plain_batches(self, split: str, size: int | None = None) -> Iterator[Batch]:
+        batches = PlainBatches(self.corpus.splits[split], size or self.eval_batch_size, self._packer)
         return (batches[number] for number in range(len(batches)))
 
     def augmented_clips(self, ids: Collection[str], views: int, device: torch.device) -> Iterator[Clips]:
         """Any clips with augmented views, which held-out ones have for analysis only."""
         listed = self.read_clips()
         clips = [clip for clip in listed if clip.id in ids]
-        features = FeatureSet(self.features, self.frames, clips, [views] * len(clips), self.root, self.rows(listed))
-        split = Corpus([(str(self.root), features)], 0, Worker(device), None).splits[clips[0].split]
+        features = FeatureSet(
+            self.features, self.frames, clips, [views] * len(clips), self.root, self.rows(listed), device
+        )
+        corpus = Corpus([(str(self.root), features)], 0)
+        corpus.fill(Worker(device))
+        split = corpus.splits[clips[0].split]
         for indices in np.array_split(np.arange(len(split)), -(-len(split) // self.eval_batch_size)):
             yield split.read(indices, np.tile(np.arange(1, views + 1), (len(indices), 1)))
 
@@ -333,12 +367,10 @@ class CaptionDataModule(pl.LightningDataModule):
         samples = sum(len(clip.captions) for clip in self.corpus.splits["train"].clips)
         return self.steps_per_epoch or -(-samples // (self.batch_size * self._worker.count))
 
-    def train_dataloader(self) -> DataLoader:
-        if not self._needs.training:
-            return DataLoader([])  # type: ignore[arg-type]
+    def training_batches(self) -> TrainingBatches:
         assert self._packer, "call start_batches first"
         worker = self._worker
-        batches = TrainingBatches(
+        return TrainingBatches(
             self.corpus.splits,
             self._packer,
             self._needs,
@@ -351,8 +383,12 @@ class CaptionDataModule(pl.LightningDataModule):
             rank=worker.rank,
             processes=worker.count,
         )
+
+    def train_dataloader(self) -> DataLoader:
+        if not self._needs.training:
+            return DataLoader([])  # type: ignore[arg-type]
         self._counter.epoch_length = self.epoch_length
-        ahead = ReadAhead(batches, self.epoch_length, self.num_workers, worker.device)
+        ahead = ReadAhead(self.training_batches(), self.epoch_length, self.num_workers, self._worker.device)
         return DataLoader(ahead, batch_size=None, sampler=self._counter, generator=torch.Generator())
 
     def _evaluation_loader(self, split: str) -> DataLoader:

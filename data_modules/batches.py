@@ -3,13 +3,14 @@
 import functools
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch.utils.data import Dataset
+from torch.utils.data import Dataset, DistributedSampler
 
 from vidcap.core.batch import Batch, Captions, Clips, Needs
 from vidcap.core.clip import Clip
@@ -29,6 +30,9 @@ class Split:
 
     def __len__(self) -> int:
         return len(self.members)
+
+    def without(self, places: Collection[int]) -> "Split":
+        return Split([member for place, member in enumerate(self.members) if place not in places])
 
     def read(self, indices: Indices, views: Indices | None = None) -> Clips:
         """The plain view of the given clips, then the (C, k) augmented `views`."""
@@ -177,3 +181,52 @@ class PlainBatches(Dataset):
             samples = [(place, caption) for place, clip in enumerate(clips) for caption in range(len(shown(clip)))]
             batch.captions = self.pack(clips, samples)
         return batch
+
+
+class BatchCounter(DistributedSampler):
+    """Batch numbers that run on from one epoch to the next, and from where a resumed run stopped.
+
+    The batches are already divided among processes. Being a `DistributedSampler` tells Lightning so.
+    """
+
+    def __init__(self) -> None:
+        self.epoch_length = 0
+        self.next = 0
+
+    def __len__(self) -> int:
+        return self.epoch_length
+
+    def __iter__(self) -> Iterator[int]:
+        for _ in range(self.epoch_length):
+            self.next += 1
+            yield self.next - 1
+
+
+class ReadAhead(Dataset):
+    """Prepares the following batches in threads, while the device works on this one.
+
+    A batch is mostly copied from memory-mapped files, which threads do in parallel. Unlike a DataLoader's worker
+    processes, they need no shared memory, and do not die of a signal that is sent to the whole process group.
+    """
+
+    def __init__(self, batches: Dataset, epoch_length: int, threads: int, device: torch.device) -> None:
+        self.batches, self.epoch_length, self.threads, self.device = batches, epoch_length, threads, device
+        self._pool = ThreadPoolExecutor(threads) if threads else None
+        self._pending: dict[int, Future[Batch]] = {}
+
+    def __len__(self) -> int:
+        return self.epoch_length
+
+    def __getitem__(self, number: int) -> Batch:
+        if self._pool is None:
+            return self._prepare(number)
+        coming = range(number, number + 1 + self.threads)
+        self._pending = {each: self._pending.get(each) or self._pool.submit(self._prepare, each) for each in coming}
+        return self._pending.pop(number).result()
+
+    def _prepare(self, number: int) -> Batch:
+        batch = self.batches[number]
+        if self.device.type != "cuda":
+            return batch
+        with torch.cuda.device(self.device):  # or every process's threads would open the first GPU
+            return batch.pin_memory()

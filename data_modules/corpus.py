@@ -2,12 +2,13 @@
 
 import logging
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
+from typing import Any
 
-from vidcap.core.clip import Clip
-from vidcap.core.files import digest, digest_files
-from vidcap.data_modules.account import SPLITS
+from vidcap.core.clip import SPLITS, Clip
+from vidcap.core.files import digest
 from vidcap.data_modules.batches import Split
+from vidcap.data_modules.leaks import find_leaks
 from vidcap.errors import VidcapError, require, some
 from vidcap.features.feature_set import FeatureSet, Worker
 from vidcap.features.sources import check_same_features
@@ -19,29 +20,61 @@ log = logging.getLogger(__name__)
 
 class Corpus:
     def __init__(
-        self, sets: Sequence[tuple[str, FeatureSet]], max_missing: float, worker: Worker, lighter: str | None
+        self,
+        sets: Sequence[tuple[str, FeatureSet]],
+        max_missing: float,
+        uncaptioned: Sequence[Clip] = (),
+        left_out: int = 0,
     ) -> None:
-        """`sets` has the data set itself, then any unlabelled pools, each under a name for messages."""
-        self.sets = sets
+        """
+        Args:
+            sets: The data set itself, then any unlabelled pools, each under a name for messages.
+            max_missing: The share of a split that may lack features.
+            uncaptioned: The held-out clips that are listed, but have nothing to be scored against.
+            left_out: How many unlabelled clips have been left out already.
+        """
+        self.sets, self.max_missing, self.uncaptioned, self.left_out = sets, max_missing, uncaptioned, left_out
         self.name, self.main = sets[0]
-        self.max_missing = max_missing
-        self.listed: Counter[str] = Counter()
-        for _, features in sets:
-            self.listed.update(clip.split for clip in features.clips)
-
+        self.listed = Counter(clip.split for _, features in sets for clip in features.clips)
+        self.listed.update(clip.split for clip in uncaptioned)
+        self.overlap: dict[str, str] = {}  # the training clips that show a held-out one, each with the evidence
         for name, pool in sets[1:]:
             check_same_features(self.main.recipes, pool.recipes, self.name, f"the pool {name}")
-        self._check_missing()  # absent files are known before any long work
-        for _, features in sets:
-            features.fill(worker, lighter)
-        self._check_shapes()
-
-        self.missing = self._check_missing()
-        for split, problems in self.missing.items():
-            log.warning(
-                "%d of %d %s clips left out: %s", len(problems), self.listed[split], split, _listing(problems, 10)
-            )
+        self.missing = self._check_missing()  # absent files are known before any long work
         self.splits = self._splits()
+
+    def fill(self, worker: Worker, is_public: bool = False, by_source: bool = True) -> None:
+        """Get the features, and keep what is held out away from training. A public benchmark keeps its split."""
+        for _, features in self.sets:
+            features.fill(worker)
+        self._check_shapes()
+        self.missing = self._check_missing()
+        for clip in self.uncaptioned:
+            self.missing.setdefault(clip.split, {})[clip.id] = "no caption"
+        for split, causes in self.missing.items():
+            log.warning("%d of %d %s clips left out: %s", len(causes), self.listed[split], split, _listing(causes, 10))
+
+        self.splits = splits = self._splits()
+        held_out = Split([*splits["val"].members, *splits["test"].members])
+        pooled = find_leaks(splits["unlabelled"], held_out, by_source=False)
+        splits["unlabelled"], self.left_out = splits["unlabelled"].without(pooled), self.left_out + len(pooled)
+        leaks = find_leaks(splits["train"], held_out, by_source)
+        self.overlap = {splits["train"].clips[index].id: cause for index, cause in leaks.items()}
+        self.keeps_overlap = is_public
+        if leaks:
+            found = f"{len(leaks):,} training clips overlap with validation or test: {_listing(self.overlap, 3)}"
+            require(is_public or len(leaks) < len(splits["train"]), f"{self.name}: nothing to train on, as all {found}")
+            log.info("%s. %s", found, "The published split is kept" if is_public else "They are left out of training")
+            splits["train"] = splits["train"].without(() if is_public else leaks)
+
+    def account(self) -> dict[str, Any]:
+        """Which clips are left out, in plain values."""
+        account: dict[str, Any] = {"missing": self.missing}
+        if self.splits["unlabelled"]:
+            account["unlabelled"] = {"clips": len(self.splits["unlabelled"]), "left_out": self.left_out}
+        if self.overlap:
+            account["overlap"] = {"left_out": not self.keeps_overlap, "training_clips": self.overlap}
+        return account
 
     def _check_shapes(self) -> None:
         for name, pool in self.sets[1:]:
@@ -80,65 +113,19 @@ class Corpus:
                 if index not in features.problems:
                     members[clip.split].append((features, index))
 
-        # A file may also be a held-out clip under another name.
-        held_out = members["val"] + members["test"]
-        contents = set(map(_content, held_out))
-        twins = [_clip(member).id for member in members["train"] if _content(member) in contents]
-        if twins:
-            log.warning("%d training clips are copies of validation or test files: %s", len(twins), some(twins))
-
-        pooled = [member for member in members["unlabelled"] if _content(member) not in contents]
-        pooled = _without_videos_of_segments(pooled, held_out)
-        self.copies_left_out = len(members["unlabelled"]) - len(pooled)
-        members["unlabelled"] = pooled
         return {split: Split(found) for split, found in members.items()}
 
     def fingerprints(self) -> dict[str, str]:
         """For each split, a hash of its clips, captions and features."""
-        return self._fingerprints(former=False, without=())
-
-    def former_fingerprints(self, without: Collection[str] = ()) -> dict[str, str]:
-        """Those that the first release recorded, if it could not read the clips `without`."""
-        return self._fingerprints(former=True, without=without)
-
-    def _fingerprints(self, former: bool, without: Collection[str]) -> dict[str, str]:
         fingerprints = {}
         for name, split in self.splits.items():
             entries = []
-            for features, index in split.members:
-                clip = features.clips[index]
-                by_source = features.former_keys if former else features.keys
-                keys = [each[index, : 1 + features.views[index]].tolist() for each in by_source.values()]
-                if clip.id not in without:
-                    entries.append([clip.id, clip.captions, keys])
+            for (features, index), clip in zip(split.members, split.clips, strict=True):
+                keys = [each[index, : 1 + features.views[index]].tolist() for each in features.keys.values()]
+                entries.append([clip.id, clip.captions, keys])
             if entries:
                 fingerprints[name] = digest(entries)
         return fingerprints
-
-
-def _clip(member: Member) -> Clip:
-    features, index = member
-    return features.clips[index]
-
-
-def _content(member: Member) -> int:
-    features, index = member
-    first_source = next(iter(features.keys.values()))
-    return int(first_source[index, 0])
-
-
-def _without_videos_of_segments(pooled: list[Member], held_out: list[Member]) -> list[Member]:
-    """Drop the copies of a long video that a held-out segment is part of."""
-    clips = map(_clip, held_out)
-    cut = {clip.video for clip in clips if clip.segment and clip.video and clip.video.is_file()}
-    if not cut or not pooled:
-        return pooled
-
-    videos = [_clip(member).video for member in pooled]
-    digests = digest_files(cut | {video for video in videos if video and video.is_file()})
-    taken = {digests[video] for video in cut}
-    copies = {video for video, content in digests.items() if content in taken}
-    return [member for member, video in zip(pooled, videos, strict=True) if video not in copies]
 
 
 def _listing(problems: dict[str, str], limit: int) -> str:

@@ -48,7 +48,6 @@ class Demo(CaptionDataModule):
 
     folder_name = "demo"
     is_public = True
-    word_rules = 1  # as its released runs have
 
     def __init__(self, train_clips: int = 240, held_out_clips: int = 40, **kwargs: Any) -> None:
         super().__init__(**kwargs)

@@ -16,6 +16,10 @@ from vidcap.core.progress import progress
 from vidcap.errors import VidcapError, require
 
 
+class NotDownloaded(Exception):
+    """Its argument is the address of a file that a dry run would have had to fetch."""
+
+
 def writable(folder: Path) -> bool:
     nearest = next(path for path in (folder, *folder.parents) if path.exists())
     return os.access(nearest, os.W_OK)

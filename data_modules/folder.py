@@ -30,6 +30,7 @@ class Folder(CaptionDataModule):
         columns: The file's `video`, `caption`, `split`, `start`, `end` or `duration` column, where its name is
             unusual, as in `{caption: name}`. `null` says that there is none.
         split_videos: Hold out the last segments of the videos, rather than whole videos. The scores will flatter.
+        test_all: Clips that the data gives no split are all test clips, as when another run's model is scored.
     """
 
     folder_name = "folder"
@@ -40,6 +41,7 @@ class Folder(CaptionDataModule):
         validation_share: float = 0.1,
         columns: dict[str, str | None] | None = None,
         split_videos: bool = False,
+        test_all: bool = False,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -47,7 +49,8 @@ class Folder(CaptionDataModule):
         self.captions = captions
         self.validation_share = validation_share
         self.columns = check_named(columns)
-        self.split_videos = split_videos
+        self.split_videos, self.test_all = split_videos, test_all
+        self.keeps_sources_apart = not split_videos
         self.reading: list[str] = []  # how each caption file was read, once it has been
 
     def read_clips(self) -> list[Clip]:
@@ -91,9 +94,7 @@ class Folder(CaptionDataModule):
         if unsplit:
             by_folder = self._splits_by_folder(clips, origin)
             for clip in clips:
-                clip.split = by_folder.get(clip.id, "train")
-        if all(clip.split != "train" for clip in clips):
-            log.warning("%s: no clip is marked for training; data.columns.split=null ignores the marks", origin)
+                clip.split = by_folder.get(clip.id, "test" if self.test_all and not by_folder else "train")
         if any(clip.split == "val" for clip in clips):
             return
 
@@ -103,12 +104,11 @@ class Folder(CaptionDataModule):
             _hold_out_last(training, count)
             return
         hold_out(training, count, self.split_seed)
-        if any(clip.segment for clip in training) and all(clip.split == "train" for clip in training):
-            log.warning(
-                "%s: the training clips are all segments of one video, so none can be held out for validation; "
-                "add a split column, or pass data.split_videos=true to hold out the last of them",
-                origin,
-            )
+        require(
+            not any(clip.segment for clip in training) or any(clip.split == "val" for clip in training),
+            f"{origin}: the training clips are all segments of one video, so none can be held out for validation; "
+            "add a split column, or pass data.split_videos=true to hold out the last of them",
+        )
 
     def _splits_by_folder(self, clips: list[Clip], origin: Path) -> dict[str, str]:
         """Folders such as `train/` and `test/` are the splits of a file that gives none."""

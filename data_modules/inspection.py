@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from vidcap.core.clip import Clip
-from vidcap.core.files import digest, digest_files
 from vidcap.core.progress import progress
 from vidcap.data_modules.account import splits_by_source
 from vidcap.data_modules.base import CaptionDataModule
 from vidcap.errors import VidcapError
 from vidcap.features.importers import FeatureFile, ImportOptions
 from vidcap.features.sources import import_files
-from vidcap.video.reader import UnreadableVideo, frame_files, read_frames
+from vidcap.video.identity import video_digests
+from vidcap.video.reader import UnreadableVideo, read_frames
 
 
 class Inspection:
@@ -74,10 +74,9 @@ class Inspection:
             if clip.video and clip.video.exists() and (clip.split, clip.id) not in self._lost:
                 users.setdefault(clip.video, []).append(clip)
 
-        contents = digest_files(video for video in users if video.is_file())
+        contents = video_digests([clips[0] for clips in users.values()])
         copies: dict[str, list[Path]] = {}
-        for video in users:
-            content = contents.get(video) or digest(list(digest_files(frame_files(video)).values()))
+        for video, content in contents.items():
             copies.setdefault(content, []).append(video)
 
         for videos in copies.values():

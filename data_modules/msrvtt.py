@@ -7,7 +7,7 @@ from typing import Any
 from vidcap.core.clip import Clip
 from vidcap.core.files import data_dir, read_own_json
 from vidcap.data_modules.base import CaptionDataModule
-from vidcap.data_modules.download import download, unpack
+from vidcap.data_modules.download import unpack
 from vidcap.data_modules.selection import group_records
 from vidcap.errors import require
 from vidcap.readers import ids
@@ -26,7 +26,6 @@ class MSRVTT(CaptionDataModule):
 
     folder_name = "msrvtt"
     is_public = True
-    word_rules = 1  # as its released runs have
 
     def __init__(
         self, url: str = "https://www.robots.ox.ac.uk/~maxbain/frozen-in-time/data/MSRVTT.zip", **kwargs: Any
@@ -47,7 +46,7 @@ class MSRVTT(CaptionDataModule):
     def download(self) -> None:
         if not self._caption_files() or (self.needs_videos and not VideoIndex(*self.folders)):
             found = self.find("MSRVTT.zip")
-            archive = found[0] if found else download(self.url, self.download_folder)
+            archive = found[0] if found else self.fetch(self.url)
             unpack(archive, self.download_folder)
 
     def read_clips(self) -> list[Clip]:

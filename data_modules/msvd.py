@@ -6,7 +6,7 @@ from typing import Any
 from vidcap.core.clip import Clip
 from vidcap.core.files import data_dir, read_own_json
 from vidcap.data_modules.base import CaptionDataModule
-from vidcap.data_modules.download import download, unpack
+from vidcap.data_modules.download import unpack
 from vidcap.data_modules.selection import group_records
 from vidcap.errors import require
 from vidcap.readers import ids
@@ -26,7 +26,6 @@ class MSVD(CaptionDataModule):
     """
 
     folder_name = "msvd"
-    word_rules = 1  # as its released runs have
 
     def __init__(
         self,
@@ -53,10 +52,10 @@ class MSVD(CaptionDataModule):
 
     def download(self) -> None:
         if not self._caption_files():
-            download(f"{self.url}/AllVideoDescriptions.txt", self.download_folder)
+            self.fetch(f"{self.url}/AllVideoDescriptions.txt")
         if self.needs_videos and not VideoIndex(*self.folders):
             found = self.find("YouTubeClips.tar")
-            archive = found[0] if found else download(f"{self.url}/YouTubeClips.tar", self.download_folder, self.md5)
+            archive = found[0] if found else self.fetch(f"{self.url}/YouTubeClips.tar", self.md5)
             unpack(archive, self.download_folder)
 
     def read_clips(self) -> list[Clip]:

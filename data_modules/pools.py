@@ -5,7 +5,7 @@ from vidcap.core.parts import Family, Spec
 from vidcap.data_modules.base import CaptionDataModule
 from vidcap.data_modules.demo import Demo
 from vidcap.data_modules.msrvtt import MSRVTT, MSRVTT1k
-from vidcap.data_modules.msvd import MSVD
+from vidcap.data_modules.msvd import MSVD, MSVDPart
 from vidcap.data_modules.vatex import VATEX
 from vidcap.errors import require
 from vidcap.readers.ids import source_video, without_suffix
@@ -34,7 +34,7 @@ class Videos(CaptionDataModule):
 POOLS: Family[CaptionDataModule] = Family(
     "unlabelled pool",
     CaptionDataModule,
-    {"videos": Videos, **{data.folder_name: data for data in (MSVD, MSRVTT, MSRVTT1k, VATEX, Demo)}},
+    {"videos": Videos, **{data.folder_name: data for data in (MSVD, MSVDPart, MSRVTT, MSRVTT1k, VATEX, Demo)}},
 )
 
 

@@ -1,13 +1,12 @@
 """Which clips play which part: held-out shares, labelled subsets, and guards against leakage."""
 
-import filecmp
 import logging
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from vidcap.core.clip import Clip
+from vidcap.core.clip import SPLITS, Clip
 from vidcap.core.files import digest
 from vidcap.errors import VidcapError, require, some
 from vidcap.readers.columns import Columns
@@ -15,6 +14,8 @@ from vidcap.readers.decoding import read_text
 from vidcap.readers.ids import without_suffix
 from vidcap.readers.names import NameIndex
 from vidcap.readers.records import Record, read_caption_file
+
+FEW = 2
 
 log = logging.getLogger(__name__)
 
@@ -36,7 +37,7 @@ def group_records(records: Iterable[Record], origin: object) -> list[Clip]:
         else:
             empty += 1
     if empty:
-        log.warning("%s: %d empty captions left out", origin, empty)
+        log.info("%s: %d empty captions left out", origin, empty)
     return list(clips.values())
 
 
@@ -72,7 +73,7 @@ def as_unlabelled(clip: Clip) -> Clip:
 
 
 def with_captions(clips: Sequence[Clip]) -> list[Clip]:
-    """A training clip with no caption is unlabelled. A held-out one cannot be scored, and is dropped."""
+    """A training clip with no caption is unlabelled. A held-out one cannot be scored, and counts as missing."""
     kept = []
     for clip in clips:
         if clip.captions:
@@ -112,38 +113,9 @@ def keep_listed(clips: Sequence[Clip], path: Path) -> list[Clip]:
     return [clip for clip in clips if clip.split != "train" or clip.id in kept]
 
 
-def without_leaks(clips: Sequence[Clip], listed: Sequence[Clip], origin: str) -> list[Clip]:
-    """Drop the unlabelled clips that were cut from the same video as a validation or test clip of `listed`."""
-    held_out: dict[str | None, list[Clip]] = {}
-    for clip in listed:
-        if clip.source and clip.split in ("val", "test"):
-            held_out.setdefault(clip.source, []).append(clip)
-
-    kept = []
-    for clip in clips:
-        namesakes = held_out.get(clip.source, []) if clip.split == "unlabelled" else []
-        if not any(_share_a_video(clip, other) for other in namesakes):
-            kept.append(clip)
-    if len(kept) < len(clips):
-        log.info(
-            "%s: %d unlabelled clips left out, as they share a source video with validation or test",
-            origin,
-            len(clips) - len(kept),
-        )
+def a_few(clips: Sequence[Clip]) -> list[Clip]:
+    """Of each split, for a rehearsal. Those that have a video come first."""
+    kept: list[Clip] = []
+    for split in SPLITS:
+        kept += sorted((clip for clip in clips if clip.split == split), key=lambda clip: not clip.video)[:FEW]
     return kept
-
-
-def _share_a_video(first: Clip, second: Clip) -> bool:
-    """For clips with one `source`. Where that is only their files' name, as `0001` is, their content decides."""
-    if not (_is_own_source(first) and _is_own_source(second)):
-        return True
-    if not (first.video and second.video):
-        return bool(first.segment and second.segment)
-    return first.video == second.video or filecmp.cmp(first.video, second.video, shallow=False)
-
-
-def _is_own_source(clip: Clip) -> bool:
-    name = without_suffix(clip.id)
-    if clip.segment:
-        name = name.rsplit("_", 2)[0]
-    return name == without_suffix(clip.source or "")

@@ -5,7 +5,6 @@ from typing import Any, Literal
 
 from vidcap.core.clip import Clip
 from vidcap.data_modules.base import CaptionDataModule
-from vidcap.data_modules.download import download
 from vidcap.data_modules.selection import group_records, hold_out
 from vidcap.errors import require, require_at_least, some
 from vidcap.readers.ids import source_video
@@ -30,7 +29,6 @@ class VATEX(CaptionDataModule):
 
     folder_name = "vatex"
     is_public = True
-    word_rules = 1  # as its released runs have
 
     def __init__(
         self,
@@ -50,7 +48,7 @@ class VATEX(CaptionDataModule):
     def download(self) -> None:
         for name in self.files.values():
             if not self.find(name):
-                download(f"{self.url}/{name}", self.download_folder)
+                self.fetch(f"{self.url}/{name}")
 
     def read_clips(self) -> list[Clip]:
         videos = VideoIndex(self.root)

@@ -18,8 +18,7 @@ from vidcap.core.files import data_dir, digest, digest_files
 from vidcap.core.progress import progress
 from vidcap.core.scene_graphs import MAX_LABELS, MAX_RELATIONS
 from vidcap.errors import VidcapError, require, require_at_least, require_share
-from vidcap.features.backbones.detector import COLOURS, Detector
-from vidcap.features.backbones.scene_graph import DETR
+from vidcap.features.backbones.scene_graph import COLOURS, DETR, Detector
 from vidcap.features.pretrained import weights_digest
 from vidcap.features.store import Store, keys_of
 from vidcap.readers.decoding import parse_json, read_text

@@ -4,6 +4,5 @@ data:
   class_path: vidcap.data_modules.Folder
   init_args:
     batch_size: 16
-    max_words: 48  # tokens, of which a word may take several
 trainer:
   max_epochs: 3

@@ -3,6 +3,7 @@ extends: shared/lora
 data:
   class_path: vidcap.data_modules.MSRVTT1k
   init_args:
+    max_words: 20  # for speed
     steps_per_epoch: 150  # about one visit to each clip, with 8 of its 20 captions
 trainer:
   max_epochs: 1

@@ -2,5 +2,3 @@
 extends: shared/zero_shot
 data:
   class_path: vidcap.data_modules.Folder
-  init_args:
-    max_words: 48

@@ -2,3 +2,5 @@
 extends: shared/zero_shot
 data:
   class_path: vidcap.data_modules.MSRVTT1k
+  init_args:
+    max_words: 20  # as lora_msrvtt1k

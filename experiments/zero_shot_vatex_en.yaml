@@ -3,5 +3,4 @@ extends: shared/zero_shot
 data:
   class_path: vidcap.data_modules.VATEX
   init_args:
-    max_words: 32
     max_missing: 0.2  # some clips have left YouTube

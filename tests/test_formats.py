@@ -11,7 +11,7 @@ from tests.helpers import load, same_weights
 from vidcap.features.importers import FeatureFile
 from vidcap.methods import CaptionModule
 
-ARGUMENTS = ["run", "run/config.yaml"]
+ARGUMENTS = ["run", "run/config.yaml", "--accept-code"]
 
 
 @pytest.fixture(params=["v1", "v2"], autouse=True)
@@ -27,7 +27,7 @@ def test_a_finished_run_and_its_store_open(vidcap):
 
 
 def test_a_checkpoint_gives_the_captions_it_gave(vidcap):
-    assert CaptionModule.load_from_checkpoint("run").vocabulary.words[:2] == ["<end>", "<unk>"]
+    assert CaptionModule.load_from_checkpoint("run").captioner.tokenizer.words[:2] == ["<end>", "<unk>"]
     vidcap("validate", "--config", "run/config.yaml", "--ckpt_path", "run", "--run_dir=again")
     assert load("again/val_predictions.json") == load("run/val_predictions.json")
     assert len({entry["caption"] for entry in load("run/val_predictions.json")}) > 1
@@ -43,7 +43,7 @@ def test_an_exported_model_gives_the_captions_it_gave(vidcap):
 
 def test_training_resumes_from_a_checkpoint(vidcap):
     arguments = ["--config", "run/config.yaml", "--ckpt_path", "run/checkpoints/last.ckpt", "--run_dir=more"]
-    vidcap("fit", *arguments, "--trainer.max_epochs=2")
+    vidcap("fit", *arguments, "--trainer.max_epochs=2", "--accept-code")
     assert "Epoch 2" in vidcap.err and "Epoch 1" not in vidcap.err and not same_weights("run", "more")
 
 

@@ -9,11 +9,13 @@ import pytest
 import yaml
 
 from tests.helpers import REPOSITORY, SMALL, TINY, noise_video, user_folder
-from vidcap.cli.arguments import build_parser
-from vidcap.cli.training import LIGHTNING_COMMANDS
-from vidcap.config.experiment import load_experiment, merge, parse_override
-from vidcap.runs.decode import check_overrides
-from vidcap.runs.identity import completed
+from vidcap.cli import build_parser
+from vidcap.cli.training import LIGHTNING_COMMANDS, split_settings
+from vidcap.config.experiment import load_experiment
+from vidcap.config.layers import parse_override
+from vidcap.config.lightning_cli import ExperimentCLI
+from vidcap.config.merging import merge
+from vidcap.runs.reopening import check_decoding_keys
 from vidcap.studies.jobs import make_jobs
 from vidcap.studies.plan import load_study
 
@@ -40,13 +42,18 @@ def shrink_experiments():
 
 def check_without_running(arguments):
     if arguments[0] in LIGHTNING_COMMANDS:
+        settings, others = split_settings(arguments[1:], ["config"])
+        assert set(others) <= {"--fresh", "--accept-code", "--trust", "--print_config"}
+        files = [text.removeprefix("config=") for text in settings if text.startswith("config=")]
+        overrides = [parse_override(text) for text in settings if not text.startswith("config=")]
+        ExperimentCLI(load_experiment(files or ["apml_demo"], overrides))  # in place of the run that it names
         return
     options, rest = build_parser().parse_known_args(arguments)
     overrides = [parse_override(text) for text in (*getattr(options, "overrides", []), *rest)]
     if arguments[0] in ("run", "extract"):
-        assert completed(load_experiment([options.name], overrides))
+        assert load_experiment([options.name], overrides).settings
     elif arguments[0] == "decode":
-        check_overrides(overrides)
+        check_decoding_keys(overrides)
     elif arguments[0] == "study":
         assert make_jobs(load_study(options.name, overrides), test=True)
 

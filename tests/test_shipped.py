@@ -11,13 +11,13 @@ import pytest
 import torch
 
 from tests.tiny_models import SIZE, tiny_vision_language_model
-from vidcap.config.experiment import load_experiment, parse_override
+from vidcap.config.experiment import load_experiment
+from vidcap.config.layers import parse_override
 from vidcap.config.yaml_files import catalogue, summary
 from vidcap.core.batch import Batch, Captions, Clips
 from vidcap.core.parts import import_class
 from vidcap.core.scene_graphs import SceneGraphs
-from vidcap.methods import SCST, CaptionModule, Distillation, SemiSupervised
-from vidcap.runs.identity import completed
+from vidcap.methods import Distillation
 from vidcap.studies.jobs import make_jobs
 from vidcap.studies.plan import load_study
 
@@ -42,8 +42,8 @@ def tiny_clips(info, views):
     return Clips(["a", "b", "c"], features, labelled=True, places=[0, 1, 2])
 
 
-def takes_a_step(experiment, monkeypatch):
-    config = completed(experiment)
+def takes_a_step(experiment):
+    config = experiment.config
     model, data = (config[key] for key in ("model", "data"))
     options = model["init_args"] | {"width": 16, "init_from": None, "ensemble_with": None}
     arguments = data["init_args"]
@@ -63,6 +63,7 @@ def takes_a_step(experiment, monkeypatch):
     sizes = {
         name: {"scene_graph": 220, "visual_tokens": 64}.get(recipe["type"], 6) for name, recipe in info.recipes.items()
     }
+    torch.manual_seed(0)
     module.build(info := replace(info, words=[*info.words, "x", "y"], max_words=4, sizes=sizes, sentence_size=5))
     needs = module.needs
     views = [
@@ -73,36 +74,35 @@ def takes_a_step(experiment, monkeypatch):
     batch = Batch(
         tiny_clips(info, views[0]), captions, unlabelled=tiny_clips(info, views[1]) if needs.unlabelled else None
     )
-    monkeypatch.setattr(CaptionModule, "total_batches", 10)
+    module.planned_batches = 10
     module.data = SimpleNamespace(epoch_length=0, references={"a": ["x y"], "b": ["y"], "c": ["x"]})
-    module.trainer = SimpleNamespace(max_epochs=1)
-    if isinstance(module, SemiSupervised | SCST):
-        module.warmup_steps = 0
-        module.on_train_start()
+    module.warmup_steps = 0
     module.batches_done = 8
     module.objective(batch)["loss"].backward()
-    assert all(p.grad is not None and p.grad.isfinite().all() for p in module.parameters() if p.requires_grad)
+    for name, weight in module.named_parameters():
+        if weight.requires_grad:  # an adapter's first matrix gets none while its second is still zero
+            assert weight.grad.isfinite().all() and (weight.grad.any() or "lora_A" in name), name
     STEPPED.add(key)
 
 
 @pytest.mark.parametrize("name", sorted(set(catalogue()) - {"scene_graph_vg"}))  # which test_encoders.py runs
-def test_experiment(name, monkeypatch):
+def test_experiment(name):
     assert summary(catalogue()[name])
-    takes_a_step(load_experiment([name]), monkeypatch)
+    takes_a_step(load_experiment([name]))
 
 
 @pytest.mark.parametrize("name", sorted(catalogue("studies")))
-def test_study(name, monkeypatch):
+def test_study(name):
     study = load_study(name, [parse_override("seeds=[0]")])
     rows = {row for arm in study.arms for row in (arm.name, *(f"{arm.name}/{system}" for system in arm.systems))}
     assert study.file.paper.rows.keys() <= rows
     for job in make_jobs(study, test=True):
-        takes_a_step(job.experiment, monkeypatch)
+        takes_a_step(job.experiment)
 
 
 @pytest.mark.parametrize("name", [name for name in sorted(catalogue("studies")) if name.startswith(("apml", "sc_ssl"))])
-def test_a_papers_study_can_be_pointed_at_the_demo(name, monkeypatch):
+def test_a_papers_study_can_be_pointed_at_the_demo(name):
     base = "apml_demo" if name.startswith("apml") else "sc_ssl_demo"
     for job in make_jobs(load_study(name, map(parse_override, ("seeds=[0]", f"base={base}"))), test=True):
         assert job.experiment.config["data"]["class_path"] == "vidcap.data_modules.Demo"
-        takes_a_step(job.experiment, monkeypatch)
+        takes_a_step(job.experiment)

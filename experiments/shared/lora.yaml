@@ -22,6 +22,5 @@ data:
     batch_size: 32
     captions_per_clip: 8  # which share one pass over the clip's tokens
     eval_batch_size: 32
-    max_words: 20
 trainer:
   gradient_clip_val: 1.0

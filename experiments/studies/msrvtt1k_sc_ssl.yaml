@@ -9,8 +9,6 @@ arms:
   sc_ssl:
   sc_ssl_smaller:
     set: {model.reward: smaller}
-  sc_ssl_agreement:
-    set: {model.reward: agreement, model.unlabelled_weight: 3.0, model.annealing: none}
   pseudo_label:
     set: {model.class_path: vidcap.methods.PseudoLabel}
   pi_model:

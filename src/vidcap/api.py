@@ -2,30 +2,33 @@
 
 import json
 import os
-import subprocess
-import sys
 import tempfile
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from vidcap.core.clip import Clip
+from vidcap.core.files import read_own_json
 from vidcap.errors import VidcapError, require, some
-from vidcap.evaluation.measures import parse_measures
-from vidcap.metrics.scoring import Scorer, check_language
+from vidcap.evaluation.scorer import Scorer
+from vidcap.metrics import METRICS
+from vidcap.metrics.scoring import check_language
 from vidcap.readers.videos import VideoIndex
 from vidcap.reports import comparison, tables
 from vidcap.reports.trials import PredictionFiles
-from vidcap.runs.folder import RunFolder
+from vidcap.studies.processes import VIDCAP, Command, Processes
 from vidcap.text.languages import language_code
 
 Place = str | os.PathLike[str]
 
-_ERROR, _FOLDER = "vidcap: error: ", "Run folder: "
-
 
 def run(
-    experiment: Place, overrides: Mapping[str, Any] | None = None, *, test: bool = True, fresh: bool = False
+    experiment: Place,
+    overrides: Mapping[str, Any] | None = None,
+    *,
+    test: bool = True,
+    fresh: bool = False,
+    accept_code: bool = False,
 ) -> dict[str, Any]:
     """As `vidcap run`, in a process of its own. Returns the run's results, with its `folder`.
 
@@ -34,32 +37,22 @@ def run(
         overrides: Values by dotted key, as in `{"model.width": 256}`.
         test: False stops after validation, as when tuning.
         fresh: Set an earlier run aside and start again.
+        accept_code: Go on with an earlier run although the source code has changed.
     """
-    command = [sys.executable, "-m", "vidcap", "run", os.fspath(experiment)]
-    for key, value in (overrides or {}).items():
-        command.append(f"{key}={json.dumps(value, ensure_ascii=False, default=os.fspath)}")
-    command += [flag for flag, wanted in (("--no-test", not test), ("--fresh", fresh)) if wanted]
-
-    environment = os.environ | {"PYTHONIOENCODING": "utf-8"}
-    with tempfile.TemporaryFile("w+", encoding="utf-8") as output:
-        with subprocess.Popen(command, stdout=output, stderr=subprocess.PIPE, env=environment) as process:
-            cause = _relay(process.stderr or ())
-        require(process.returncode == 0, cause or f"the run ended with the status {process.returncode}")
-        output.seek(0)
-        folder = output.read().rpartition(_FOLDER)[2].splitlines()[0]
-    return RunFolder(Path(folder)).results | {"folder": folder}
-
-
-def _relay(messages: Iterable[bytes]) -> str | None:
-    """Show them where the caller's own output goes, which in a notebook is the cell. Returns any error's."""
-    cause = None
-    for message in messages:
-        line = message.decode(errors="replace").rstrip()
-        if line.startswith(_ERROR):
-            cause = line.removeprefix(_ERROR)
-        else:
-            print(line, file=sys.stderr, flush=True)
-    return cause
+    settings = [
+        f"{key}={json.dumps(value, ensure_ascii=False, default=os.fspath)}" for key, value in (overrides or {}).items()
+    ]
+    wanted = {"--no-test": not test, "--fresh": fresh, "--accept-code": accept_code}
+    with tempfile.TemporaryDirectory() as scratch:
+        file, runner = Path(scratch, "outcome.json"), Processes()
+        arguments = [*VIDCAP, "run", os.fspath(experiment), *settings, *(flag for flag in wanted if wanted[flag])]
+        try:
+            status = runner.run(Command([*arguments, f"--outcome={file}"], {"PYTHONIOENCODING": "utf-8"}, None))
+        finally:
+            runner.stop()
+        outcome = read_own_json(file) if file.exists() else {"error": f"the run ended with the status {status}"}
+    require("error" not in outcome, str(outcome.get("error")))
+    return outcome
 
 
 def score(
@@ -89,12 +82,9 @@ def score(
         require(all(isinstance(text, str) for text in (ours[name], *texts)), f"the clip {name}: expected strings")
     check_language(list(ours.values()), language, "captions")
 
-    scores = Scorer(theirs, language).scores(ours)
     index = VideoIndex(Path(videos)) if videos else None
     clips = [Clip(name, "test", texts, index.find(name) if index else None) for name, texts in theirs.items()]
-    for measure in parse_measures(measures, language):
-        scores[measure.name] = float(measure.by_clip([ours], clips).mean())
-    return scores
+    return Scorer(theirs, language, [*METRICS, *measures], clips)(ours)
 
 
 def _by_name(values: Sequence[Any] | Mapping[str, Any], what: str) -> dict[str, Any]:
@@ -129,6 +119,5 @@ def compare(
     paths = [Path(system["folder"] if isinstance(system, Mapping) else system) for system in systems]
     files = PredictionFiles(Path(references), language_code(language), split, partial) if references else None
     rows = comparison.rows_of_paths(paths, split or "test", files)
-    comparison.compare(rows, partial)
-    comparison.add_measures(rows, measures, videos)
+    comparison.compare(rows, partial, measures, videos)
     return tables.records(rows)

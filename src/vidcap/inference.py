@@ -13,21 +13,19 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from vidcap.config.experiment import make_importable
-from vidcap.core.ahead import map_ahead
 from vidcap.core.batch import Clips
 from vidcap.core.devices import default_device
-from vidcap.core.progress import progress
+from vidcap.core.progress import map_ahead, progress
 from vidcap.decoding.ensemble import Member
 from vidcap.errors import VidcapError, require, require_at_least
 from vidcap.features.live import LiveFeatures, Pixels
+from vidcap.features.pretrained import trusting
 from vidcap.models.vlm.chat_model import ChatModel
 from vidcap.models.vlm.lora import PROMPT
-from vidcap.runs.folder import RunFolder
 from vidcap.text.subtitles import Cue, merged
 from vidcap.trained import TrainedModel
 from vidcap.trained.export_files import is_exported
-from vidcap.trained.locations import config_folder, locate
+from vidcap.trained.locations import config_folder
 from vidcap.video.reader import Frames, Segment, UnreadableVideo, read_frames, seconds, windows
 
 CLIPS_AT_ONCE = 16
@@ -39,15 +37,6 @@ Video = Source | Frames | tuple[Path, Segment]  # a file or frame folder, its fr
 Describe = Callable[[Sequence[Any]], Sequence[Any]]  # from prepared clips to a result for each
 
 
-def load_model(source: Source, trust: bool = False) -> TrainedModel:
-    """A run may use classes from the working directory or from beside its YAML file. An export gets no such help."""
-    path = locate(os.fspath(source))
-    if path.is_file():
-        folder = RunFolder(path.absolute().parent.parent)
-        make_importable([str(Path.cwd()), *(folder.record.get("import_path", []) if folder.exists else [])])
-    return TrainedModel.load(os.fspath(source), trust)
-
-
 class VideoCaptioner:
     """Captions videos with a trained model, an ensemble of several, or a pretrained vision-language model.
 
@@ -56,7 +45,7 @@ class VideoCaptioner:
         device: By default, CUDA if there is one.
         beam_size: In place of the model's own.
         consensus: In place of the model's own number of samples. 0 is plain beam search.
-        trust: Let an exported model name classes from outside vidcap.
+        trust: Let someone else's model run code of its own.
         prompt: What to ask a pretrained model that vidcap did not train.
         frames: How many frames to show such a model.
     """
@@ -82,14 +71,16 @@ class VideoCaptioner:
             require(
                 len(sources) == 1 and not consensus, f"{sources[0]}: ensembles and consensus need vidcap's own models"
             )
-            self._model = _ZeroShot(os.fspath(sources[0]), self.device, prompt, frames, beam_size)
+            with trusting(trust):
+                self._model = _ZeroShot(os.fspath(sources[0]), self.device, prompt, frames, beam_size)
         else:
             require(
                 prompt is None and frames is None,
                 f"{sources[0]}: a trained model keeps the prompt and the number of frames that it was trained with",
             )
-            models = [load_model(source, trust) for source in sources]
-            self._model = _Trained(models, self.device, beam_size=beam_size, consensus=consensus)
+            with trusting(trust):
+                models = [model for source in sources for model in TrainedModel.load(os.fspath(source), trust).team]
+                self._model = _Trained(models, self.device, beam_size=beam_size, consensus=consensus)
 
     @overload
     def __call__(self, video: Source | Frames) -> str: ...
@@ -163,7 +154,7 @@ class _Trained:
             model.check_ensemble(models[0].captioner)
             model.captioner.to(device)
             for name, recipe in model.data.recipes.items():
-                self.features.add(recipe, f"{model.name}: the features '{name}'", model.data.tokenizer.get("revision"))
+                self.features.add(recipe, f"{model.name}: the features '{name}'", model.data.revisions)
 
     def prepare(self, video: Video) -> Pixels:
         return self.features.pixels(functools.partial(_frames, video))
@@ -182,7 +173,7 @@ class _Trained:
         for model in self.models:
             each = [self.features.compute(model.data.recipes, *clip) for clip in zip(clips, known, strict=True)]
             features = {name: torch.stack([clip[name] for clip in each])[:, None] for name in model.data.recipes}
-            members += model.members(Clips([""] * len(clips), features))
+            members += model.own_members(Clips([""] * len(clips), features))
         return members
 
 

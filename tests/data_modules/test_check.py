@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from tests.helpers import noise_video, user_folder
-from vidcap.cli.arguments import build_parser
+from vidcap.cli import build_parser
 from vidcap.errors import VidcapError
 
 

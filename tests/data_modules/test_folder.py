@@ -6,8 +6,9 @@ from pathlib import Path
 import pytest
 
 from vidcap.data_modules import VATEX, Folder
+from vidcap.data_modules.leaks import without_shared_sources
 from vidcap.data_modules.pools import Videos
-from vidcap.data_modules.selection import keep_listed, without_leaks
+from vidcap.data_modules.selection import keep_listed
 from vidcap.errors import VidcapError
 
 
@@ -130,7 +131,7 @@ def test_an_unlabelled_folder_may_reuse_names(times):
     files = {"captions.csv": "\n".join(["video,caption,split,start,end", *rows]), **videos("1", "2", "3")}
     listed = clips_of(files, columns={"start": "start"})
     pool = Videos(root=folder({"1.mp4": "another video", "2.mp4": "2"}, "pool")).read_clips()
-    assert [clip.id for clip in without_leaks(pool, listed, "pool")] == ["1"]
+    assert [clip.id for clip in without_shared_sources(pool, listed, "pool")] == ["1"]
 
 
 def test_a_pool_takes_no_video_twice():

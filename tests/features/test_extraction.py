@@ -15,7 +15,7 @@ from tests.video.test_pictures import HLG, UPRIGHT, write_hdr, write_turned
 from vidcap.core.clip import Clip
 from vidcap.core.files import digest_files
 from vidcap.errors import VidcapError
-from vidcap.features import batching, unstored
+from vidcap.features import extraction, unstored
 from vidcap.features import migrations as corrections
 from vidcap.features.backbones import Backbone, FrameBackbone
 from vidcap.features.feature_set import FeatureSet, Worker
@@ -70,7 +70,7 @@ def noise_clips(count):
 
 
 def filled(spec, clips, views=0, frames=4):
-    features = FeatureSet({"x": spec}, frames, clips, [views] * len(clips), Path(), len(clips))
+    features = FeatureSet({"x": spec}, frames, clips, [views] * len(clips), Path(), len(clips), torch.device("cpu"))
     features.fill(Worker(CPU))
     return features
 
@@ -117,7 +117,7 @@ def test_batches_across_clips_give_each_view_its_own_features(backbone):
 
 
 def test_sigterm_keeps_finished_batches_and_resuming_gives_the_same_features(monkeypatch):
-    monkeypatch.setattr(batching, "CPU_BATCH", 5 * 4 * 16 * 16)  # five views, so batches end inside clips
+    monkeypatch.setattr(extraction, "CPU_BATCH", 5 * 4 * 16 * 16)  # five views, so batches end inside clips
     Path("bad.mp4").write_text("no video")
     clips = noise_clips(7)
     clips[1:1] = clips_of("bad.mp4", shutil.copy("0.mp4", "copy.mp4"))
@@ -232,7 +232,7 @@ def test_unstored_features_equal_stored_ones(own_cache, monkeypatch):
 
 
 def test_a_run_without_a_store_learns_the_same_weights(vidcap, monkeypatch):
-    monkeypatch.setattr(batching, "CPU_BATCH", 1)
+    monkeypatch.setattr(extraction, "CPU_BATCH", 1)
     options = [f"data.root={user_folder('clips')}", *SMALL, "data.steps_per_epoch=2", "trainer.max_epochs=1"]
     for store in ("true", "false"):
         vidcap("run", "apml_folder", *options, f"data.features.appearance.store={store}", f"run_dir=run_{store}")

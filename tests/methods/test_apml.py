@@ -7,11 +7,9 @@ from torch.nn import functional as F
 
 from tests import textbook
 from tests.helpers import assert_close, built, gradients, random_batch
-from vidcap.evaluation.masks import mask_accuracy
 from vidcap.losses import chunked
 from vidcap.methods import APML, Supervised
 from vidcap.models.decoder import Dropout
-from vidcap.models.masking import Mask
 
 TRANSFORMER = {"type": "transformer", "layers": 2, "heads": 2}
 
@@ -96,10 +94,3 @@ def test_dropout_drops_its_share_and_keeps_the_mean():
     dropped = Dropout(0.3)(torch.ones(25001, 4))
     assert dropped.unique().tolist() == pytest.approx([0, 1 / 0.7])
     assert (dropped == 0).float().mean(0).tolist() == pytest.approx([0.3] * 4, abs=0.01)
-
-
-def test_mask_accuracy_counts_hidden_frames_outside_the_event():
-    described = torch.tensor([[True, False, False, False]] * 2)
-    masked = torch.tensor([[False, True, True, False], [True, True, False, False]])
-    accuracy, chance = mask_accuracy(Mask(masked), described)
-    assert accuracy.tolist() == [1.0, 0.5] and chance.tolist() == [0.75, 0.75]

@@ -1,4 +1,5 @@
 import json
+from types import SimpleNamespace
 
 import numpy as np
 import torch
@@ -18,7 +19,7 @@ REFERENCES = {f"clip{i}": [f"w{i} w{i + 1} w5", f"w{i + 4} w2"] for i in range(4
 
 def test_the_gradient_is_reinforce_on_pycocoevalcaps_cider_with_the_end_token(monkeypatch):
     module, (batch, *_) = built(SCST, samples=3, dropout=0.5), random_batch()
-    module.reward_against(REFERENCES)
+    module.data = SimpleNamespace(references=REFERENCES)
     drawn = spy(monkeypatch, sampling, "sample")
     ours = module.objective(batch)["loss"]
 
@@ -26,7 +27,7 @@ def test_the_gradient_is_reinforce_on_pycocoevalcaps_cider_with_the_end_token(mo
         module.captioner.eval(),
         {clip: [f"{t} <end>" for t in texts] for clip, texts in REFERENCES.items()},
     )
-    texts = [" ".join(module.vocabulary.words[token] for token in tokens) for tokens in drawn[0]]
+    texts = [" ".join(module.captioner.tokenizer.words[token] for token in tokens) for tokens in drawn[0]]
     rewards = np.stack(
         [
             Cider().compute_score(references, {c: [t] for c, t in zip(references, texts[k::3], strict=True)})[1]
@@ -53,7 +54,7 @@ def test_consensus_beats_beam_search_against_fresh_samples():
         members_of(captioner, [0], random_clips(20, 1)),
         count_frequencies(REFERENCES, captioner.tokenizer),
     )
-    fresh = [[captioner.vocabulary.words[t] for t in tokens] for tokens in sampling.sample(members, 200, seed=5)]
+    fresh = [[captioner.tokenizer.words[t] for t in tokens] for tokens in sampling.sample(members, 200, seed=5)]
     cider = CiderD([fresh[start : start + 200] for start in range(0, 4000, 200)], frequencies)
     consensus = Search.from_state(Search(3, 1.0, 100, frequencies).state())
     assert consensus.frequencies == frequencies

@@ -56,8 +56,20 @@ class OneMoreGroup(Supervised):
 
 
 def test_a_methods_own_groups_and_scheduler_are_obeyed():
-    rates = fit(OwnOptimizer(width=8, schedule="cosine"), {"steps_per_epoch": 3}).rates
+    rates = fit(OwnOptimizer(width=8), {"steps_per_epoch": 3}).rates
     assert rates[0] == rates[1] == [0.5, 0.1] and rates[3] == rates[4] == [0.25, 0.05]
+
+
+def test_a_schedule_that_a_scheduler_would_overrule_is_refused():
+    with pytest.raises(VidcapError, match=r"set model\.schedule=constant"):
+        fit(OwnOptimizer(width=8, schedule="cosine"))
+
+
+@pytest.mark.parametrize("accumulated", [2, 8])
+def test_the_cosine_ends_near_zero_however_many_batches_are_accumulated(accumulated):
+    module = Supervised(width=8, schedule="cosine", learning_rate=0.1)
+    rates = fit(module, {"steps_per_epoch": 3}, max_epochs=4, accumulate_grad_batches=accumulated).rates
+    assert rates[-1] == [pytest.approx(0.1 * (1 + math.cos(math.pi * 11 / 12)) / 2)]
 
 
 def test_our_schedule_keeps_the_groups_in_proportion():

@@ -14,7 +14,7 @@ from vidcap.errors import VidcapError
 from vidcap.metrics import java
 from vidcap.metrics.caption_scores import CaptionScores
 from vidcap.metrics.cider import CiderD
-from vidcap.metrics.scoring import Scorer
+from vidcap.metrics.scoring import CocoMetrics
 
 REFERENCES = {
     "a": ["A man is slicing an onion.", "Someone cuts onions"],
@@ -64,12 +64,12 @@ def test_the_metric_counts_a_repeated_clip_once():
     metric = CaptionScores(fast_cider=True)
     for ids in (["a", "b"], ["c", "a"]):
         metric.update(ids, [CAPTIONS[i] for i in ids], [REFERENCES[i] for i in ids])
-    assert {k: v.item() for k, v in metric.compute().items()} == pytest.approx(Scorer(REFERENCES).scores(CAPTIONS))
+    assert {k: v.item() for k, v in metric.compute().items()} == pytest.approx(CocoMetrics(REFERENCES).scores(CAPTIONS))
 
 
 @pytest.mark.parametrize("odd", ["x\ny", "x\ry", "x\u2028y", "x\vy\fz\x85w", "x ||| y", "😀", "", "...", "x\x1cy"])
 def test_an_odd_caption_moves_no_other_clips_score(odd):
-    scorer = Scorer(REFERENCES)
+    scorer = CocoMetrics(REFERENCES)
     assert scorer.tokenize(CAPTIONS | {"a": odd})[1:] == ["a dog is running", "a woman is playing the violin"]
     assert scorer.scores(CAPTIONS | {"a": odd})["METEOR"] < scorer.scores(CAPTIONS)["METEOR"]
 
@@ -113,7 +113,7 @@ def test_a_german_locale_changes_nothing(monkeypatch):
         monkeypatch.setenv(name, "-Duser.language=de -Duser.country=DE")
     output = in_subprocess("score", write("p.json", CAPTIONS), "--references", write("r.json", REFERENCES), "--json")
     monkeypatch.undo()
-    assert json.loads(output.stdout)["METEOR"] == Scorer(REFERENCES).scores(CAPTIONS)["METEOR"]
+    assert json.loads(output.stdout)["METEOR"] == CocoMetrics(REFERENCES).scores(CAPTIONS)["METEOR"]
 
 
 @pytest.mark.parametrize(

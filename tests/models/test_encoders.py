@@ -12,8 +12,13 @@ from tests.helpers import TINY, TINY_SEMI, assert_close, data_info, gradients, l
 from tests.scenes import write_scenes
 from vidcap.core.batch import Batch, Clips
 from vidcap.core.scene_graphs import SceneGraphs
-from vidcap.features.backbones.detector import COLOURS, colour_shares
-from vidcap.features.backbones.scene_graph import GEOMETRIC_RELATIONS, SceneGraphBackbone, geometric_relations
+from vidcap.features.backbones.scene_graph import (
+    COLOURS,
+    GEOMETRIC_RELATIONS,
+    SceneGraphBackbone,
+    colour_shares,
+    geometric_relations,
+)
 from vidcap.features.backbones.video import kinetics_classes
 from vidcap.features.sources import build_source, make_recipes
 from vidcap.models.local import GraphConvolution, LocalEncoder

@@ -22,7 +22,7 @@ from vidcap.models.decoder import Memory
 from vidcap.models.vlm import base_model
 from vidcap.models.vlm.lora import PROMPT
 from vidcap.text.pretrained import question
-from vidcap.trained.peft_export import write_adapters
+from vidcap.trained.export import write_adapters
 
 CAPTIONS = ["a cat is eating", "the dog", "a bird is running outside at home", "a cat", "home"]
 OWNERS = [2, 0, 2, 1, 2]

@@ -14,7 +14,7 @@ from tests.helpers import EXAMPLE, load
 from vidcap import score
 from vidcap.inference import VideoCaptioner
 from vidcap.reports import wording
-from vidcap.reports.human_level import human_level
+from vidcap.reports.wording import human_level
 from vidcap.video.reader import read_frames
 
 EXPECTED = load(EXAMPLE / "expected.json")["apml"]

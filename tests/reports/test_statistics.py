@@ -4,8 +4,7 @@ from scipy import stats
 
 from tests.studies.runs import REFERENCES
 from vidcap.metrics import java
-from vidcap.metrics.by_clip import ClipScorer
-from vidcap.metrics.scoring import Scorer
+from vidcap.metrics.scoring import CocoMetrics
 from vidcap.reports.statistics import difference
 
 # One is a reference word for word, one has no match, and the others match by stem and by synonym too.
@@ -42,8 +41,8 @@ def test_with_one_seed_it_is_the_paired_t_interval():
 
 
 def test_clip_scores_average_to_pycocoevalcaps():
-    scorer = Scorer(REFERENCES)
-    by_clip = ClipScorer(scorer)(CAPTIONS)
+    scorer = CocoMetrics(REFERENCES)
+    by_clip = {name: scorer.by_clip(CAPTIONS, name) for name in ("BLEU-4", "METEOR", "ROUGE-L", "CIDEr")}
     means = {metric: scores.mean() for metric, scores in by_clip.items()}
     assert means == pytest.approx(scorer.scores(CAPTIONS, ("BLEU-4", "METEOR", "ROUGE-L", "CIDEr")), abs=1e-9)
 
@@ -54,14 +53,14 @@ def test_meteors_pseudo_values_are_those_of_the_jar_run_without_each_clip():
         kept = [clip for clip in REFERENCES if clip != left_out]
         without.append(100 * java.meteor([CAPTIONS[clip] for clip in kept], [REFERENCES[clip] for clip in kept]))
 
-    found = ClipScorer(Scorer(REFERENCES))(CAPTIONS, ["METEOR"])["METEOR"]
+    found = CocoMetrics(REFERENCES).by_clip(CAPTIONS, "METEOR")
     assert found - found.mean() == pytest.approx(3 * (np.mean(without) - np.array(without)))
 
 
 def test_a_table_needs_no_meteor_for_captions_that_a_run_has_scored(own_cache, monkeypatch):
-    scorer = Scorer(REFERENCES)
+    scorer = CocoMetrics(REFERENCES)
     scored = scorer.scores(CAPTIONS, ["METEOR"])["METEOR"]
     assert scorer.scores(CAPTIONS | {"c3": "a girl"}, ["METEOR"])["METEOR"] > scored
 
     monkeypatch.delattr(java, "_ask_meteor")
-    assert ClipScorer(scorer)(CAPTIONS, ["METEOR"])["METEOR"].mean() == pytest.approx(scored)
+    assert scorer.by_clip(CAPTIONS, "METEOR").mean() == pytest.approx(scored)

@@ -5,8 +5,9 @@ from pathlib import Path
 import pytest
 
 from tests.helpers import TINY
-from vidcap.config.experiment import load_experiment, parse_override
-from vidcap.runs.identity import run_folder
+from vidcap.config.experiment import load_experiment
+from vidcap.config.layers import parse_override
+from vidcap.runs.finding import find
 
 
 def config(name, *overrides):
@@ -24,7 +25,7 @@ def test_another_class_or_part_inherits_only_what_it_takes():
         "model.masking.type=random",
         "model.decoders.1.attention=false",
     )
-    arguments = config("apml_msrvtt1k", *overrides).config["model"]["init_args"]
+    arguments = config("apml_msrvtt1k", *overrides).options("model")
     assert "views_per_step" not in arguments and arguments["width"] == 128
     assert arguments["masking"] == {"type": "random"}
     assert arguments["decoders"] == ["gru", {"type": "gru", "attention": False}]
@@ -32,7 +33,7 @@ def test_another_class_or_part_inherits_only_what_it_takes():
 
 def test_the_hash_follows_results_only():
     def folder(*overrides):
-        return run_folder(config("apml_demo", *overrides))[0].path
+        return find(config("apml_demo", *overrides)).run.path
 
     assert folder() == folder(
         "data.num_workers=3", "wandb.project=x", "model.weight_decay=0", "trainer.log_every_n_steps=1"
@@ -64,6 +65,15 @@ def test_the_hash_follows_results_only():
         (["apml_demo", "data.features.appearance.modle=x"], "did you mean 'model'"),
         (["apml_demo", "model.class_path=vidcap.methods.AMPL"], "did you mean 'APML'"),
         (["apml_demo", "model.class_path=pathlib.Path"], "must derive from CaptionModule"),
+        (["apml_demo", "monitor=cider"], "unknown monitor"),
+        (["apml_demo", "data.features.actions={type: actions, of: appearance}"], "an image-text model"),
+        (["apml_demo", "data.min_word_count=9999"], "no word occurs"),
+        (["apml_demo", "model.sentence_model=nowhere/"], "nowhere/"),
+        (["apml_demo", "measures=[CLIPScore=timm/resnet18.a1_in1k]"], "an image-text model"),
+        (
+            ["sc_ssl_demo", "model.warmup_epochs=0", "model.warmup_steps=9999", "data.labelled_clips=9"],
+            "the warm-up takes",
+        ),
         (["apml_demo", "width"], "write key=value"),
         (["sc_ssl_demo", "model.warmup_epochs=30"], "the warm-up takes"),
         (["sc_ssl_demo", "data.views=0"], "model.augmentation=random_drop"),
@@ -71,7 +81,7 @@ def test_the_hash_follows_results_only():
 )
 def test_a_mistake_is_named_before_any_long_work(arguments, message, vidcap, own_cache):
     assert message in vidcap("run", *arguments, "data.train_clips=60", "data.held_out_clips=2", fails=True)
-    assert not (own_cache / "features").exists()
+    assert not list(own_cache.rglob("*.safetensors"))
 
 
 BOMB = "wandb:\n  a0: &a0 [x, x]\n" + "".join(f"  a{i}: &a{i} [*a{i - 1}, *a{i - 1}]\n" for i in range(1, 60))

@@ -25,7 +25,6 @@ METHODS = {
     ],
     "APML": ["apml_demo", *TINY, f"model.decoders=[gru, {TRANSFORMER}]", "model.masking=soft"],
     **{name: ["sc_ssl_demo", *TINY_SEMI, f"model.class_path=vidcap.methods.{name}"] for name in SEMI},
-    "agreement": ["sc_ssl_demo", *TINY_SEMI, "model.reward=agreement"],
     "SCST": ["supervised_demo", *TINY, "model.class_path=vidcap.methods.SCST", "model.cross_entropy_weight=0.1"],
     "grounded": [
         "apml_demo",
@@ -98,7 +97,7 @@ def test_bf16_trains_every_weight(method, vidcap):
 def test_extraction_is_shared_out_and_two_runs_may_fill_one_cache(vidcap, own_cache, monkeypatch):
     arguments = ["supervised_demo", *TINY, "model.random_view=true"]
     in_subprocess("extract", *arguments, *TWO)
-    (folder,) = (own_cache / "features").iterdir()
+    (folder,) = (own_cache / "features").glob("*-*")
     shares = [len(Store._open(shard, "keys")) for shard in folder.glob("*.safetensors")]
     assert sum(shares) == 12 * 3 + 14 and len(shares) >= 2
 

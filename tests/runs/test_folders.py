@@ -9,16 +9,13 @@ from pathlib import Path
 import pytest
 from filelock import FileLock
 
-from tests.helpers import SMALL, load, same_weights, user_folder
+from tests.helpers import load, same_weights
 from tests.runs.conftest import only_run, signal_at, write_clips
-from tests.video.test_pictures import UPRIGHT, write_turned
-from vidcap.config.experiment import load_experiment, parse_override
+from vidcap.config.experiment import load_experiment
+from vidcap.config.layers import parse_override
 from vidcap.core import code as code_hash
-from vidcap.core.files import digest
-from vidcap.errors import VidcapError
-from vidcap.runs.identity import essentials, run_folder
+from vidcap.runs.finding import find
 from vidcap.runs.metrics_log import read_log
-from vidcap.runs.staleness import check_finished
 
 pytestmark = pytest.mark.usefixtures("tiny")
 RUN = ["run", "tiny.yaml"]
@@ -42,7 +39,6 @@ def unfinish(run):
 def test_a_run_folder_is_never_reused_for_something_else(vidcap):
     arguments = [*RUN, "run_dir=run"]
     vidcap(*arguments)
-    assert check_finished(experiment("run_dir=run")) == []
     assert "another model.dropout" in vidcap(*arguments, "model.dropout=0", fails=True)
     assert "add ckpt_path=" in vidcap(*arguments, "trainer.max_epochs=3", fails=True)
     assert "not a run folder" in vidcap(*arguments, "run_dir=clips", "--fresh", fails=True)
@@ -50,34 +46,30 @@ def test_a_run_folder_is_never_reused_for_something_else(vidcap):
         assert "already in progress" in vidcap(*arguments, fails=True)
 
     edit_record("run", code="other")
-    vidcap(*arguments)
-    (warning,) = check_finished(experiment("run_dir=run"))
-    assert "other source code" in warning and warning in vidcap.err
+    error = vidcap(*arguments, fails=True)
+    assert "other source code" in error and "--fresh" in error and "--accept-code" in error and not vidcap.out
+    assert "3 of 3" in vidcap(*arguments, "--accept-code")
+    edit_record("run", code=code_hash.code_digest(experiment().settings))
 
     write_clips("others", ("lion", "dog", "bird"))
     assert "inputs have changed" in vidcap(*arguments, "data.root=others", fails=True)
     shutil.copy("others/captions.csv", "clips")
     assert "inputs have changed" in vidcap(*arguments, fails=True)
-    with pytest.raises(VidcapError, match="inputs have changed"):
-        check_finished(experiment("run_dir=run"))
     vidcap(*arguments, "--fresh")
     assert len(list(Path("run").glob("replaced-*/checkpoints/best.ckpt"))) == 1
     assert "lion" in Path("run/val_references.json").read_text()
 
 
-@pytest.mark.parametrize("released", [False, True], ids=["today's", "0.1.0"])
-def test_another_spelling_or_moved_data_finds_the_run(released, vidcap, tmp_path):
+def test_another_spelling_or_moved_data_finds_the_run(vidcap, tmp_path):
     vidcap(*RUN)
     run = only_run().absolute()
-    if released:
-        edit_record(run, remove=["started", "seconds", "places"])
     Path("link").symlink_to("clips")
     for root in ("./clips/", tmp_path / "clips", "link", "runs/../clips"):
-        assert run_folder(experiment(f"data.root={root}"))[0].path == run
+        assert find(experiment(f"data.root={root}")).run.path == run
 
     write_clips("others", ("lion", "dog", "bird"))
     Path("clips").rename("moved")
-    assert not run_folder(experiment("data.root=others"))[0].exists
+    assert not find(experiment("data.root=others")).run.exists
     unfinish(run)
     assert str(run) in vidcap(*RUN, "data.root=moved") and "Epoch" not in vidcap.err
     assert str(run) in vidcap("validate", "--ckpt_path", run)
@@ -92,15 +84,55 @@ def test_a_starting_checkpoint_is_known_by_its_content(vidcap):
     assert "inputs have changed" in vidcap(*RUN, "model.init_from=./first/", fails=True)
 
 
-def test_a_released_run_with_an_appended_flag_is_found(vidcap):
-    """Release 0.1.0 hashed the flag as it was typed."""
-    flag = "--trainer.callbacks+=LearningRateMonitor"
-    vidcap("fit", "--config", "tiny.yaml", flag)
-    settings = essentials(experiment()) | {"arguments": [flag]}
-    run = only_run().rename(f"runs/tiny/seed0-{digest(settings)[:8]}")
-    edit_record(run, settings=settings | {"seed": 0})
-    assert str(run) in vidcap("fit", "--config", "tiny.yaml", flag) and "finished" in vidcap.err
-    assert not run_folder(experiment())[0].exists
+def test_an_edited_method_is_refused_until_it_is_accepted_and_is_then_an_arm_of_its_own(vidcap, monkeypatch):
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    Path("edited.py").write_text("from vidcap.methods import Supervised\nclass Mine(Supervised): pass\n")
+    arguments = [*RUN, "model=edited.Mine"]
+    vidcap(*arguments)
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        signal_at(patch, {5: signal.SIGTERM})
+        vidcap(*arguments, "seed=1")
+    assert "has not finished" in vidcap("compare", "runs/tiny", "--split=val", fails=True)
+    assert "has not finished" in vidcap("export", next(Path("runs/tiny").glob("seed1-*")), "model", fails=True)
+
+    Path("edited.py").write_text(Path("edited.py").read_text() + "# changed\n")
+    for seed in (0, 1):
+        assert "--accept-code" in vidcap(*arguments, f"seed={seed}", fails=True) and not vidcap.out
+    vidcap(*arguments, "seed=1", "--accept-code")
+    assert "Epoch 1" not in vidcap.err and "3 of 3" in vidcap(*arguments, "seed=1")
+    rows = vidcap("compare", "runs/tiny", "--split=val").splitlines()[1:3]
+    assert [row.split()[1] for row in rows] == ["1", "1"] and "*" not in rows[1]
+
+
+def test_another_search_trains_nothing(vidcap):
+    vidcap(*RUN)
+    trained = only_run()
+    before = (trained / "results.json").read_text()
+    for search in ("model.beam_size=3", "model.consensus=4"):
+        assert "3 of 3" in vidcap(*RUN, search) and "Training" not in vidcap.err and str(trained) not in vidcap.out
+    assert (trained / "results.json").read_text() == before
+    assert len(list(Path("runs/tiny").iterdir())) == 3 and len(list(Path("runs").rglob("best.ckpt"))) == 1
+    listing = vidcap("runs")
+    assert listing.count("finished, scores only") == 2 and "model.beam_size=3 model.consensus=0" in listing
+
+
+def test_a_checkpoint_goes_on_only_with_its_own_data_and_optimizer(vidcap):
+    vidcap(*RUN, "run_dir=first")
+    shutil.copy("first/checkpoints/last.ckpt", "copy.ckpt")
+    write_clips("others", ("lion", "dog", "bird"))
+    longer = [*RUN, "trainer.max_epochs=3"]
+    for checkpoint in ("ckpt_path=first", "ckpt_path=copy.ckpt"):
+        for change in ("data.root=others", "optimizer.lr=0.1", "model.weight_decay=0.1", "optimizer=SGD"):
+            assert "model.init_from=" in vidcap(*longer, checkpoint, change, fails=True)
+    vidcap(*longer, "ckpt_path=copy.ckpt", "run_dir=second")
+    assert "Epoch 3" in vidcap.err and "Epoch 2" not in vidcap.err
+
+
+def test_a_folder_of_the_users_is_left_untouched(vidcap):
+    Path("clips/.film.0123abcd.partial").touch()
+    before = sorted(Path("clips").iterdir())
+    assert "not a run folder" in vidcap(*RUN, "run_dir=clips", fails=True)
+    assert sorted(Path("clips").iterdir()) == before
 
 
 def test_fresh_gets_past_a_damaged_record(vidcap):
@@ -109,7 +141,7 @@ def test_fresh_gets_past_a_damaged_record(vidcap):
     for damage in (b"", b"\xff\x00", b"[]", b'{"format": 1}', None):
         record.unlink() if damage is None else record.write_bytes(damage)
         assert "--fresh" in vidcap(*RUN, "trainer.max_epochs=1", fails=True)
-        assert not run_folder(experiment())[0].exists  # and other runs are not held up
+        assert not find(experiment()).run.exists  # and other runs are not held up
         vidcap(*RUN, "trainer.max_epochs=1", "--fresh")
     assert len(list(only_run().glob("replaced-*/checkpoints/last.ckpt"))) == 5
 
@@ -122,7 +154,7 @@ def test_a_longer_run_is_told_of_a_shorter_one_and_can_go_on_from_it(vidcap):
         short = only_run().absolute()
         vidcap(*RUN, *settings, "trainer.max_epochs=3")
         assert "a shorter one exists (trainer.max_epochs=2)" in vidcap.err and f"--ckpt_path={short}\n" in vidcap.err
-        whole = run_folder(experiment(*settings, "trainer.max_epochs=3"))[0].path
+        whole = find(experiment(*settings, "trainer.max_epochs=3")).run.path
 
         vidcap(*RUN, *settings, "trainer.max_epochs=3", f"--ckpt_path={short}", "run_dir=runs/on")
         assert "Epoch 3" in vidcap.err and "Epoch 2" not in vidcap.err and same_weights(whole, "runs/on")
@@ -138,7 +170,7 @@ def test_a_longer_run_is_told_of_a_shorter_one_and_can_go_on_from_it(vidcap):
 def test_lost_best_weights_are_never_replaced_silently(vidcap):
     vidcap(*RUN, "run_dir=run")
     Path("run/checkpoints/best.ckpt").unlink()
-    assert "3 of 3" in vidcap(*RUN, "run_dir=run") and "has lost checkpoints/best.ckpt" in vidcap.err
+    assert "best.ckpt is gone" in vidcap(*RUN, "run_dir=run", fails=True)
     assert "best.ckpt is gone" in vidcap("validate", "--ckpt_path", "run", fails=True)
     Path("run/results.json").unlink()
     assert "best.ckpt is gone" in vidcap(*RUN, "run_dir=run", fails=True)
@@ -155,20 +187,6 @@ def test_scores_of_an_interrupted_run_are_not_kept_for_its_final_weights(vidcap,
     assert "3 of 3" in vidcap("validate", "--ckpt_path", "run")
     assert "3 of 3" not in vidcap("fit", "--ckpt_path", "run") and "Epoch 2" in vidcap.err
     assert "3 of 3" in vidcap(*RUN, "run_dir=run") and "Validating on" in vidcap.err
-
-
-def test_scores_from_videos_that_were_misread_are_printed_with_a_warning(vidcap, monkeypatch):
-    root = user_folder("mine")
-    write_turned(root / "clip0.mp4", UPRIGHT, 0, mirrored=True)
-    short = ["data.steps_per_epoch=1", "trainer.max_epochs=1"]
-    arguments = ["run", "supervised_folder", *SMALL, *short, "data.root=mine", "run_dir=run"]
-    with monkeypatch.context() as first_release:
-        first_release.setattr("vidcap.features.video_names.misread_videos", lambda _: set())
-        table = vidcap(*arguments).partition("Time")[0]
-    edit_record("run", remove=["started", "seconds", "places"])
-    assert vidcap(*arguments) == table and "misread or left out" in vidcap.err
-    unfinish("run")
-    assert "inputs have changed" in vidcap(*arguments, fails=True)
 
 
 def test_the_code_hash_covers_the_users_modules_and_what_they_import(monkeypatch):

@@ -12,9 +12,10 @@ import torch
 from tests.helpers import load, same_weights
 from tests.runs.conftest import only_run, write_clips
 from vidcap.cli.training import split_settings
-from vidcap.config.experiment import load_experiment, parse_override
-from vidcap.runs.folder import RunFolder
-from vidcap.runs.identity import run_folder
+from vidcap.config.experiment import load_experiment
+from vidcap.config.layers import merge_layers, parse_override
+from vidcap.core.run import Run
+from vidcap.runs.finding import find
 from vidcap.runs.metrics_log import read_log
 
 pytestmark = pytest.mark.usefixtures("tiny")
@@ -47,18 +48,18 @@ def test_flags_overrides_and_yaml_name_the_same_run():
         lr_scheduler: {class_path: StepLR, step_size: 1}
     """)
     same = [experiment(*flags.split()), experiment(*overrides.split()), experiment(file="more.yaml")]
-    assert len({run_folder(each)[0].path for each in same}) == 1
+    assert len({find(each).run.path for each in same}) == 1
 
     others = ["optimizer.lr=0.4", "optimizer=Adam", "lr_scheduler.step_size=2", "lr_scheduler=null"]
     different = [same[0], experiment(), *(experiment(*flags.split(), other) for other in others)]
-    assert len({run_folder(each)[0].path for each in different}) == len(different)
+    assert len({find(each).run.path for each in different}) == len(different)
 
 
 def test_an_addition_waits_for_the_list_that_it_is_laid_over():
     Path("base.yaml").write_text("trainer: {callbacks: [Timer]}")
     Path("more.yaml").write_text("trainer: {callbacks+: EarlyStopping}")
-    assert load_experiment(["base.yaml", "more.yaml"]).config["trainer"] == {"callbacks": ["Timer", "EarlyStopping"]}
-    assert load_experiment(["more.yaml"]).config["trainer"] == {"callbacks": ["EarlyStopping"]}
+    assert merge_layers(["base.yaml", "more.yaml"]).config["trainer"] == {"callbacks": ["Timer", "EarlyStopping"]}
+    assert merge_layers(["more.yaml"]).config["trainer"] == {"callbacks": ["EarlyStopping"]}
 
 
 def test_early_stopping_a_logger_and_a_checkpoint_callback(vidcap):
@@ -67,7 +68,7 @@ def test_early_stopping_a_logger_and_a_checkpoint_callback(vidcap):
     settings = ["--trainer.logger=CSVLogger", "--trainer.max_epochs=9", "--model.learning_rate=0"]
     vidcap(*FIT, *stopping.split(), *saving.split(), *settings)
     run = only_run()
-    assert "give it mode=max" in vidcap.err
+    assert Run(run).config["trainer"]["callbacks"][0]["init_args"]["mode"] == "max"
     assert list(logged(run, "val/CIDEr")) == [3, 7]  # the second is no better than the first
     assert "val/CIDEr" in (run / "lightning_logs/version_0/metrics.csv").read_text()
     assert sorted(os.listdir(run / "checkpoints")) == ["best.ckpt", "last.ckpt"]
@@ -79,7 +80,8 @@ def test_early_stopping_a_logger_and_a_checkpoint_callback(vidcap):
 @pytest.mark.parametrize(
     ("arguments", "rates"),
     [
-        ("--optimizer=SGD --optimizer.lr=0.5 --model.schedule=cosine", [0.5, 0.5, 0.5]),
+        ("--optimizer=SGD --optimizer.lr=0.5", [0.5, 0.5, 0.5]),
+        ("--optimizer=SGD --model.learning_rate=0.25", [0.25, 0.25, 0.25]),
         ("--optimizer SGD --optimizer.lr 0.5 --lr_scheduler StepLR --lr_scheduler.step_size 2", [0.5, 0.5, 0.05]),
         ("--lr_scheduler=ExponentialLR --lr_scheduler.gamma=0.5", [0.05, 0.025, 0.0125]),
         (
@@ -135,13 +137,11 @@ def test_the_last_weights_are_always_validated(arguments, steps, vidcap):
 def test_a_time_limit_ends_an_endless_run_with_a_validation(vidcap):
     limits = ["trainer.max_epochs=-1", "trainer.max_time={milliseconds: 200}", "trainer.check_val_every_n_epoch=1000"]
     vidcap("run", "tiny.yaml", *limits)
-    assert RunFolder(only_run()).finished()
+    assert Run(only_run()).finished()
     assert list(logged(only_run(), "val/CIDEr")) == [max(logged(only_run(), "train/loss"))]
 
 
-@pytest.mark.parametrize(
-    "setting", ["fast_dev_run=true", "overfit_batches=2", "precision=64", "num_sanity_val_steps=1", "max_epochs=0"]
-)
+@pytest.mark.parametrize("setting", ["overfit_batches=2", "precision=64", "num_sanity_val_steps=1", "max_epochs=0"])
 def test_debugging_flags_end_in_scores(setting, vidcap):
     assert "3 of 3" in vidcap("run", "tiny.yaml", f"trainer.{setting}")
 
@@ -155,16 +155,18 @@ def test_the_profiler_reports(vidcap, caplog, monkeypatch):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ("--trainer.val_check_interval=5", "`val_check_interval` (5) must be less than or equal"),
+        ("--trainer.val_check_interval=5", "but an epoch has 4 batches"),
         ("--trainer.callbacks+=EarlyStopping --trainer.callbacks.monitor=cider", "`val/CIDEr`"),
         ("--trainer.callbacks+=EarlyStoping", "EarlyStoping"),
         ("--trainer.callbacks+=Timer --trainer.callbacks.durations=1", "'durations'"),
-        ("--trainer.callbacks+=Timer --trainer.callbacks.interval=day", "tiny.yaml: Unsupported parameter value"),
+        ("--trainer.callbacks+=Timer --trainer.callbacks.interval=day", "Unsupported parameter value"),
         ("--trainer.callbacks.patience=1", "names no class"),
-        ("--optimizer.lr=1", "optimizer needs a class"),
+        ("--optimizer.momentum=1", "optimizer needs a class"),
+        ("--optimizer=SGD --optimizer.lr=1 --model.learning_rate=2", "are one setting"),
+        ("--lr_scheduler=ConstantLR --model.schedule=cosine", "model.schedule=constant"),
         ("--optimizer=Adan", "did you mean 'Adam'"),
         ("--optimizer=Adam --optimizer.weight_dekay=1", "did you mean 'weight_decay'"),
-        ("--optimizer=Adam --optimizer.lr=-1", "Invalid learning rate"),
+        ("--optimizer=Adam --optimizer.lr=-1", "learning_rate is -1"),
         ("--lr_scheduler=StepLR", "step_size"),
         ("--lr_scheduler=ReduceLROnPlateau --lr_scheduler.monitor=val/CIDER", "did you mean 'val/CIDEr'"),
         ("--colour=red", "--colour"),
@@ -193,12 +195,12 @@ def test_a_run_is_scored_without_its_config_from_anywhere(vidcap, monkeypatch, t
     Path("elsewhere").mkdir()
     monkeypatch.chdir("elsewhere")
     assert f"Run folder: {run}\n" in vidcap("validate", "--ckpt_path", run)
-    assert not RunFolder(run).is_retest
+    assert not Run(run).only_scores
     scores = load(run / "results.json")
 
     vidcap("validate", "--ckpt_path", run / "checkpoints/best.ckpt", "--model.beam_size=2")
     vidcap("predict", "--ckpt_path", run, "--data.root=../others")
-    retests = [RunFolder(path) for path in tmp_path.glob("runs/tiny/*")]
-    assert [retest.is_retest for retest in retests] == [True, True]
+    retests = [Run(path) for path in tmp_path.glob("runs/tiny/*")]
+    assert [retest.only_scores for retest in retests] == [True, True]
     assert len(load(*tmp_path.glob("runs/tiny/*/predictions.json"))) == 3
     assert load(run / "results.json") == scores

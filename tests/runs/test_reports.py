@@ -63,12 +63,15 @@ def test_a_huge_value_ends_in_one_line(setting, tiny, vidcap):
 
 
 def test_a_full_gpu_ends_in_one_line_and_other_faults_keep_their_traceback(tiny, vidcap, monkeypatch):
-    errors = [RuntimeError("a bug"), torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.50 GiB. GPU 0...")]
+    errors = [
+        *[RuntimeError("a bug")] * 2,
+        torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.50 GiB. GPU 0..."),
+    ]
 
     def objective(self, batch):
         raise errors.pop()
 
     monkeypatch.setattr(Supervised, "objective", objective)
-    assert "the GPU's memory (no room for 2.50 GiB more)" in vidcap("run", "tiny.yaml", fails=True)
+    assert "the GPU's memory (CUDA out of memory. Tried to allocate 2.50 GiB" in vidcap("run", "tiny.yaml", fails=True)
     with pytest.raises(RuntimeError, match="a bug"):
         vidcap("run", "tiny.yaml")

@@ -113,8 +113,8 @@ def test_fine_tuning_extends_the_vocabulary_and_runs_form_ensembles(vidcap):
     ]
     vidcap("run", "apml_folder", *SMALL, *tuning, "model.init_from=seed0", "run_dir=tuned")
     old, new = (CaptionModule.load_from_checkpoint(run).captioner for run in ("seed0", "tuned"))
-    known = len(old.vocabulary)
-    assert new.vocabulary.words[:known] == old.vocabulary.words and "cat" in new.vocabulary.words[known:]
+    known = len(old.tokenizer)
+    assert new.tokenizer.words[:known] == old.tokenizer.words and "cat" in new.tokenizer.words[known:]
     assert torch.equal(new.heads[1].weight[:known], old.heads[0].weight)
     assert torch.equal(new.decoders[1].from_word.weight, old.decoders[0].from_word.weight)
 

@@ -22,7 +22,7 @@ POOR = dict.fromkeys(REFERENCES, "a dog is eating")
 def write_run(path, captions, seed=0, settings=None, fitted=True, **beside_scores):
     path = Path(path)
     path.mkdir(parents=True)
-    record = {"format": 1, "name": path.parent.name, "settings": {"seed": seed, **(settings or {})}, "fitted": fitted}
+    record = {"format": 2, "name": path.parent.name, "settings": {"seed": seed, **(settings or {})}, "fitted": fitted}
     record |= {"code": "", "wandb_id": ""}
     scores = {"BLEU-4": 10.0, "CIDEr": 20.0, "clips": 4, "listed_clips": 4, **beside_scores}
     results = {"format": 1, "val": scores, "test": scores, "language": "en", "scoring": scoring_method("en")}

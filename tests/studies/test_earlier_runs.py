@@ -7,7 +7,7 @@ import pytest
 
 from tests.helpers import SMALL, load, user_folder
 from vidcap.cli import main
-from vidcap.runs.folder import RunFolder
+from vidcap.core.run import Run
 from vidcap.studies import launch
 
 STUDY = """
@@ -56,7 +56,7 @@ def test_changed_code_is_a_warning_changed_data_is_refused_and_fresh_starts_agai
     assert not vidcap.out and started == ["run"]
 
     assert vidcap(*ARGUMENTS, "--fresh", "--dry-run").startswith("to run")
-    with RunFolder(run).locked():
+    with Run(run).locked():
         assert "already in progress" in vidcap(*ARGUMENTS, "--fresh", fails=True)
     assert not list(run.glob("replaced-*"))
 

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from vidcap.config.experiment import parse_override
+from vidcap.config.layers import parse_override
 from vidcap.studies.jobs import make_jobs
 from vidcap.studies.plan import load_study
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from pycocoevalcap.cider.cider import Cider
 
 from vidcap.errors import VidcapError
-from vidcap.metrics.scoring import Scorer, check_language, scoring_method
+from vidcap.metrics.scoring import CocoMetrics, check_language, scoring_method
 from vidcap.text.vocabulary import Subwords, Vocabulary
 from vidcap.text.words import tokenize
 from vidcap.trained import TrainedModel
@@ -67,7 +67,7 @@ def test_japanese_is_scored_by_icus_words_and_gets_no_meteor():
     expected = Cider().compute_score(spaced, {"a": ["猫 が 公園 で 寝る"], "b": ["犬 が 走る"], "c": ["男性 が 歌う"]})[
         0
     ]
-    scores = Scorer(references, "ja").scores(captions)
+    scores = CocoMetrics(references, "ja").scores(captions)
     assert scores["CIDEr"] == pytest.approx(100 * expected) and "METEOR" not in scores
     assert "ICU" in scoring_method("ja") and scoring_method("en-GB") == scoring_method("en")
     for language in ("en", "zh", "japanese"):

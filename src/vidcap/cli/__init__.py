@@ -1,23 +1,16 @@
 """The `vidcap` command. Heavy imports wait until a command needs them."""
 
+import argparse
 import io
 import logging
 import os
-import re
 import sys
 from collections.abc import Sequence
 
-from vidcap.cli.arguments import build_parser
+import vidcap
+from vidcap.cli import captions, check, comparing, listing, studies, training
 from vidcap.cli.training import LIGHTNING_COMMANDS, lightning, split_settings
 from vidcap.errors import VidcapError
-
-# How torch and NumPy say that an array does not fit in memory, or that its size does not fit in a number.
-_TOO_LARGE = re.compile(
-    r"out of memory|can't allocate memory|not enough memory|std::bad_alloc|size calculation overflowed"
-    r"|overflow when unpacking|integer multiplication overflow|array is too big|maximum allowed (size|dimension)"
-    r"|too large to convert|cannot fit 'int'",
-    re.IGNORECASE,
-)
 
 
 class _Messages(logging.Handler):
@@ -42,7 +35,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return 130
     except Exception as error:
-        if not (isinstance(error, MemoryError) or _TOO_LARGE.search(str(error))):
+        if not isinstance(error, (MemoryError, getattr(sys.modules.get("torch"), "OutOfMemoryError", MemoryError))):
             raise
         return _fail(_out_of_memory(error))
 
@@ -53,6 +46,15 @@ def _set_up_output() -> None:
     log = logging.getLogger("vidcap")
     log.handlers, log.propagate = [_Messages()], False
     log.setLevel(logging.INFO if os.environ.get("LOCAL_RANK", "0") == "0" else logging.ERROR)
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser("vidcap", description="Video captioning experiments.", allow_abbrev=False)
+    parser.add_argument("--version", action="version", version=vidcap.__version__)
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for module in (training, check, captions, comparing, studies, listing):
+        module.register(commands)
+    return parser
 
 
 def _dispatch(arguments: list[str]) -> int:
@@ -73,12 +75,10 @@ def _dispatch(arguments: list[str]) -> int:
 
 
 def _out_of_memory(error: Exception) -> str:
-    amount = re.search(r"allocate ([\d.]+ \w+)", str(error))
-    found = f"no room for {amount[1]} more" if amount else (str(error) or "no room").splitlines()[0][:120]
-    where = "the GPU's" if "CUDA" in str(error) else "this machine's"
+    where = "this machine's" if isinstance(error, MemoryError) else "the GPU's"
     return (
-        f"out of memory: the work does not fit in {where} memory ({found}); lower any very large value, or "
-        "model.width, model.beam_size, data.batch_size, data.eval_batch_size or data.frames"
+        f"out of memory: the work does not fit in {where} memory ({str(error)[:120] or 'no room'}); lower any large "
+        "value, or model.width, model.beam_size, data.batch_size, data.eval_batch_size or data.frames"
     )
 
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from vidcap.cli.options import Commands, add_command
+from vidcap.cli.options import Commands, add_command, add_trust
 from vidcap.errors import require
 from vidcap.readers.videos import find_videos
 from vidcap.text.subtitles import Cue, as_srt, as_vtt, clock
@@ -43,7 +43,7 @@ def register(commands: Commands) -> None:
     command.add_argument("--prompt", help="what to ask a pretrained model")
     command.add_argument("--frames", type=int, help="how many to show a pretrained model (4)")
     command.add_argument("--device", help="such as cpu or cuda:1")
-    command.add_argument("--trust", action="store_true", help="let an exported model name classes from outside vidcap")
+    add_trust(command)
     command.add_argument("--json", action="store_true", help="print one JSON object a line")
     command.add_argument("--every", type=float, metavar="SECONDS", help="describe a long video over time")
     command.add_argument("--format", choices=("srt", "vtt", "json"), help="of one video's captions over time")

@@ -1,13 +1,14 @@
 """The command that says how an experiment's data is read, and what is wrong with it."""
 
 import argparse
-import logging
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from vidcap.cli.options import Commands, add_command, add_file
-from vidcap.config.experiment import Experiment, load_experiment, parse_override
+from vidcap.config.experiment import Experiment, load_experiment
+from vidcap.config.layers import parse_override
 from vidcap.config.yaml_files import catalogue
+from vidcap.core.progress import quietly
 from vidcap.errors import require
 
 if TYPE_CHECKING:
@@ -25,8 +26,8 @@ def register(commands: Commands) -> None:
 
 def check(options: argparse.Namespace) -> int:
     experiment = _experiment(options)
-    from vidcap.data_modules import CaptionDataModule, Demo, selection
-    from vidcap.runs.lightning_cli import ExperimentCLI
+    from vidcap.config.lightning_cli import ExperimentCLI
+    from vidcap.data_modules import CaptionDataModule, Demo, leaks, selection
 
     data = ExperimentCLI(experiment).datamodule
     require(isinstance(data, CaptionDataModule), f"{experiment.origin} has no video clips to check")
@@ -44,7 +45,7 @@ def check(options: argparse.Namespace) -> int:
 
     for pool in data.pools:
         pooled = _read_quietly(pool)
-        kept = selection.without_leaks(selection.as_pool(pooled), listed, str(pool.root))
+        kept = leaks.without_shared_sources(selection.as_pool(pooled), listed, str(pool.root))
         obstacles += _report(pool, kept, pool.rows(pooled), options.all, data.max_missing)
 
     require(not obstacles, f"a run would stop: {'; '.join(obstacles)}")
@@ -66,11 +67,8 @@ def _experiment(options: argparse.Namespace) -> Experiment:
 
 def _read_quietly(data: "CaptionDataModule") -> list["Clip"]:
     """Without logging the account, as this command prints it."""
-    logging.disable(logging.INFO)
-    try:
+    with quietly():
         return data.read_clips()
-    finally:
-        logging.disable(logging.NOTSET)
 
 
 def _report(

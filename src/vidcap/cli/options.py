@@ -34,6 +34,16 @@ def add_file(command: argparse.ArgumentParser) -> None:
     command.add_argument("overrides", nargs="*", default=[], metavar="key=value")
 
 
+def add_starting(command: argparse.ArgumentParser) -> None:
+    command.add_argument("--fresh", action="store_true", help="set earlier results aside and start again")
+    command.add_argument("--accept-code", action="store_true", help="go on with them although the code has changed")
+    command.add_argument("--no-test", action="store_true", help="stop after validation, as when tuning")
+
+
+def add_trust(command: argparse.ArgumentParser) -> None:
+    command.add_argument("--trust", action="store_true", help="let someone else's run or model run code of its own")
+
+
 def add_scoring(command: argparse.ArgumentParser, required: bool) -> None:
     command.add_argument("--references", required=required, metavar="FILE", help="any caption file")
     command.add_argument(
@@ -49,6 +59,8 @@ def add_scoring(command: argparse.ArgumentParser, required: bool) -> None:
     command.add_argument(
         "--prediction-columns", type=parse_named, action=_Merge, metavar="ROLE=NAME,...", help="of the predictions"
     )
+    command.add_argument("--by-line", action="store_true", help="pair predictions without ids in the references' order")
+    command.add_argument("--partial", action="store_true", help="use the clips that all files have")
     command.add_argument("--split", choices=("train", "val", "test"), help="of a file that has several (test)")
     command.add_argument(
         "--measure",
@@ -62,7 +74,7 @@ def add_scoring(command: argparse.ArgumentParser, required: bool) -> None:
 
 
 def prediction_files(options: argparse.Namespace) -> "PredictionFiles | None":
-    """From the arguments of `add_scoring`, and `--partial`."""
+    """From the arguments of `add_scoring`."""
     from vidcap.reports.trials import PredictionFiles
 
     if not options.references:
@@ -74,4 +86,5 @@ def prediction_files(options: argparse.Namespace) -> "PredictionFiles | None":
         partial=options.partial,
         columns=options.columns,
         prediction_columns=options.prediction_columns,
+        by_line=options.by_line,
     )

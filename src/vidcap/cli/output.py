@@ -3,9 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
-from vidcap.evaluation.measures import MEASURES, Measure
+from vidcap.core.progress import duration
+from vidcap.core.run import Run
+from vidcap.evaluation.scorer import MEASURES, Measure
 from vidcap.metrics import METRICS
-from vidcap.runs.folder import RunFolder
 
 
 def print_scores(rows: Mapping[str, Mapping[str, Any]], borrowed_weights: bool = False) -> None:
@@ -21,18 +22,24 @@ def print_scores(rows: Mapping[str, Mapping[str, Any]], borrowed_weights: bool =
 
 
 def _overlap(scores: Mapping[str, Any], borrowed_weights: bool) -> str:
+    if scores.get("left_out_as_seen"):
+        return f"  (without {scores['left_out_as_seen']} that the model was trained on)"
     seen = scores.get("seen_in_training", 0)
     if seen is None and borrowed_weights:
         return "  (not known whether the model was trained on these clips)"
     return f"  (inflated: the model was trained on {seen} of these clips)" if seen else ""
 
 
-def print_run(folder: RunFolder) -> None:
-    results, settings = folder.results, folder.record["settings"]
-    only_scored = folder.is_retest or "decoded" in settings
+def print_run(folder: Run, is_kept: bool = True) -> None:
+    results, only_scored = folder.results, folder.only_scores
     rows = _rows(results)
     if rows:
-        print_scores(rows, borrowed_weights=only_scored or "model.init_from" in settings)
+        print_scores(rows, borrowed_weights=only_scored or bool(folder.settings.get("model.init_from")))
+    if rows and not folder.fitted:
+        print("The model's training has not finished.")
+    if overlap := results.get("overlap"):
+        fate = "were left out of training" if overlap["left_out"] else "are part of the published split"
+        print(f"{len(overlap['training_clips']):,} training clips overlap with validation or test, and {fate}.")
     for name, about in results.get("measures", {}).items():
         print(Measure(name, about["model"]).note(["this model"] if about["own_backbone"] else []))
     if results.get("figures"):
@@ -40,12 +47,12 @@ def print_run(folder: RunFolder) -> None:
     chose_by_validation = rows and not only_scored and results.get("step") != 0
     if chose_by_validation and not folder.has_test_clips:
         print("There are no test clips. The validation scores chose the checkpoint, so they flatter it.")
-    print(f"Run folder: {folder.path}")
+    print(f"Run folder: {folder.path}" if is_kept else "This was a rehearsal on a few clips; no run is kept.")
 
     seconds = folder.record.get("seconds")
     if seconds:
-        stages = ", ".join(f"{stage} {_duration(each)}" for stage, each in seconds.items())
-        print(f"Time: {_duration(sum(seconds.values()))} ({stages})")
+        stages = ", ".join(f"{stage} {duration(each)}" for stage, each in seconds.items())
+        print(f"Time: {duration(sum(seconds.values()))} ({stages})")
 
 
 def _rows(results: Mapping[str, Any]) -> dict[str, Mapping[str, Any]]:
@@ -60,11 +67,3 @@ def _rows(results: Mapping[str, Any]) -> dict[str, Mapping[str, Any]]:
             if name != chosen and split in scores:
                 rows[f"  {split} {name}"] = scores[split]
     return rows
-
-
-def _duration(seconds: float) -> str:
-    if seconds < 100:
-        return f"{seconds:.0f} s"
-    if seconds < 100 * 60:
-        return f"{seconds / 60:.1f} min"
-    return f"{seconds / 3600:.1f} h"

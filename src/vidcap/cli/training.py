@@ -1,14 +1,22 @@
 """The commands that take an experiment."""
 
 import argparse
+import tempfile
 from collections.abc import Sequence
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any
 
-from vidcap.cli.options import Commands, add_command, add_file
+from vidcap.cli.options import Commands, add_command, add_file, add_starting, add_trust
 from vidcap.cli.output import print_run
-from vidcap.config.experiment import IGNORED_KEYS, TOP_KEYS, Experiment, load_experiment, parse_override
-from vidcap.config.yaml_files import catalogue, summary
+from vidcap.config.experiment import Experiment, load_experiment
+from vidcap.config.layers import CLASS_SECTIONS, IGNORED_KEYS, TOP_KEYS, merge_layers, parse_override
+from vidcap.config.merging import Config
+from vidcap.core.files import write_json
+from vidcap.core.run import Run
 from vidcap.errors import VidcapError, require
 
+_FLAGS = ("--fresh", "--accept-code", "--trust")
 LIGHTNING_COMMANDS = {
     "fit": "train (LightningCLI: --config FILE)",
     "validate": "score a checkpoint on the validation clips (LightningCLI)",
@@ -22,12 +30,24 @@ def register(commands: Commands) -> None:
         commands, "run", run, "prepare data, fit, and test the best checkpoint; continues an interrupted run"
     )
     add_file(command)
-    command.add_argument("--fresh", action="store_true", help="set the earlier run aside and start again")
-    command.add_argument("--no-test", action="store_true", help="stop after validation, as when tuning")
+    add_starting(command)
+    add_trust(command)
+    command.add_argument("--dry-run", action="store_true", help="say what it would take, and do nothing")
+    command.add_argument("--outcome", help=argparse.SUPPRESS)  # a file for the results or the error, for `vidcap.run`
     add_file(add_command(commands, "extract", extract, "compute an experiment's features"))
     for name, text in LIGHTNING_COMMANDS.items():
         commands.add_parser(name, help=text)
-    add_command(commands, "list", list_files, "list the experiments and studies")
+
+    command = add_command(commands, "decode", decode, "score a trained model with another search or on other data")
+    command.add_argument("run", metavar="MODEL", help="a run, checkpoint or exported model, or its hub name")
+    command.add_argument("overrides", nargs="*", default=[], metavar="key=value")
+    add_starting(command)
+    add_trust(command)
+
+    command = add_command(commands, "export", export, "write a model to a folder that stands alone, with a model card")
+    command.add_argument("run", metavar="RUN|CHECKPOINT")
+    command.add_argument("folder", metavar="FOLDER")
+    add_trust(command)
 
 
 def split_settings(arguments: Sequence[str], more_keys: Sequence[str] = ()) -> tuple[list[str], list[str]]:
@@ -50,65 +70,96 @@ def split_settings(arguments: Sequence[str], more_keys: Sequence[str] = ()) -> t
     return settings, others
 
 
-def _experiment(options: argparse.Namespace) -> Experiment:
-    return load_experiment([options.name], [parse_override(text) for text in options.overrides])
+def _overrides(texts: Sequence[str], trust: bool = False) -> list[Config]:
+    return [parse_override(text) for text in (*texts, *["model.trust=true"] * trust)]
 
 
 def run(options: argparse.Namespace) -> int:
-    experiment = _experiment(options)
+    try:
+        experiment = load_experiment([options.name], _overrides(options.overrides, options.trust))
+        from vidcap.runs import jobs
+
+        if options.dry_run:
+            print(jobs.dry_run(experiment, options.fresh, options.accept_code, not options.no_test))
+            return 0
+        outcome = _train(experiment, fresh=options.fresh, accept_code=options.accept_code, test=not options.no_test)
+    except VidcapError as error:
+        if not options.outcome:
+            raise
+        outcome = {"error": str(error)}
+    if options.outcome and outcome:
+        write_json(Path(options.outcome), outcome)
+    return int("error" in outcome)
+
+
+def _train(experiment: Experiment, **options: bool) -> dict[str, Any]:
+    """Returns the results, on the main process. `fast_dev_run` works in a folder that is then deleted."""
     from vidcap.runs import jobs
 
-    folder = jobs.run(experiment, options.fresh, test=not options.no_test)
-    if folder:
-        print_run(folder)
-    return 0
+    is_rehearsal = bool(experiment.config["trainer"].get("fast_dev_run"))
+    with tempfile.TemporaryDirectory() if is_rehearsal else nullcontext() as scratch:
+        found = jobs.run(jobs.rehearsal(experiment, scratch) if scratch else experiment, **options)
+        if not found:
+            return {}
+        print_run(found, is_kept=not is_rehearsal)
+        return found.results | {"folder": None if is_rehearsal else str(found.path)}
 
 
 def extract(options: argparse.Namespace) -> int:
-    experiment = _experiment(options)
+    experiment = load_experiment([options.name], _overrides(options.overrides))
     from vidcap.runs import jobs
 
     jobs.extract(experiment)
     return 0
 
 
-def lightning(subcommand: str, arguments: Sequence[str]) -> int:
-    """`fit`, `validate`, `test` or `predict`. Files and settings are merged as `run` merges them."""
-    settings, others = split_settings([argument for argument in arguments if argument != "--fresh"], ["config"])
-    experiment = _lightning_experiment(settings)
+def decode(options: argparse.Namespace) -> int:
+    overrides = _overrides(options.overrides)
     from vidcap.runs import jobs
-    from vidcap.runs.lightning_cli import ExperimentCLI
 
-    if others:
-        ExperimentCLI(experiment, arguments=others)  # prints help or the config, and exits
-        raise VidcapError(f"unrecognized arguments: {' '.join(others)}; write each name in full")
-
-    if subcommand == "fit":
-        folder = jobs.run(experiment, "--fresh" in arguments, score=False)
-    else:
-        folder = jobs.evaluate(experiment, subcommand)
-    if folder:
-        print_run(folder)
+    if found := jobs.decode(
+        options.run, overrides, not options.no_test, options.fresh, options.accept_code, options.trust
+    ):
+        print_run(found)
     return 0
 
 
-def _lightning_experiment(settings: Sequence[str]) -> Experiment:
-    """From the `--config` files, or where there are none, from the run that `--ckpt_path` names."""
+def export(options: argparse.Namespace) -> int:
+    from vidcap.features.pretrained import trusting
+    from vidcap.trained import TrainedModel
+
+    with trusting(options.trust):
+        model = TrainedModel.load(options.run, options.trust)
+        require(
+            not model.run or model.run.fitted or Path(options.run).is_file(),
+            f"{options.run}: its training has not finished; carry on with it, or name one of its checkpoints",
+        )
+        print(f"Exported to {model.export(options.folder)}")
+    return 0
+
+
+def lightning(subcommand: str, arguments: Sequence[str]) -> int:
+    """`fit`, `validate`, `test` or `predict`. Files and settings are merged as `run` merges them."""
+    fresh, accept_code, trust = (flag in arguments for flag in _FLAGS)
+    settings, others = split_settings([argument for argument in arguments if argument not in _FLAGS], ["config"])
     files = [text.removeprefix("config=") for text in settings if text.startswith("config=")]
-    overrides = [parse_override(text) for text in settings if not text.startswith("config=")]
-    checkpoints = [override["ckpt_path"] for override in overrides if override.get("ckpt_path")]
-    names_data = any(text.startswith(("data=", "data.class_path=")) for text in settings)
-    names_model = any(text.startswith(("model=", "model.class_path=")) for text in settings)
-    if files or not checkpoints or (names_data and names_model):
-        return load_experiment(files, overrides)
+    overrides = _overrides([text for text in settings if not text.startswith("config=")], trust)
+    merged = merge_layers(files, overrides)
+    from vidcap.config.lightning_cli import ExperimentCLI
+    from vidcap.runs import jobs
     from vidcap.runs.reopening import experiment_of_run
 
-    return experiment_of_run(str(checkpoints[-1]), overrides)
+    is_whole = all("class_path" in merged.config.get(section, {}) for section in CLASS_SECTIONS)
+    if merged.config.get("ckpt_path") and not (files or is_whole):
+        experiment = experiment_of_run(Run.find(merged.config["ckpt_path"]), overrides)
+    elif is_whole or not others:
+        experiment = load_experiment(files, overrides)
+    if others:
+        ExperimentCLI(experiment if is_whole else merged, arguments=others)  # prints help or the config, and exits
+        raise VidcapError(f"unrecognized arguments: {' '.join(others)}; write each name in full")
 
-
-def list_files(_: argparse.Namespace) -> int:
-    for title, subfolder in (("Experiments", ""), ("Studies", "studies")):
-        print(f"{title}:")
-        for name, path in sorted(catalogue(subfolder).items()):
-            print(f"  {name:<26}{summary(path)}")
+    if subcommand == "fit":
+        _train(experiment, fresh=fresh, accept_code=accept_code, score=False)
+    elif found := jobs.evaluate(experiment, subcommand, fresh, accept_code):
+        print_run(found)
     return 0

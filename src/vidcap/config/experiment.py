@@ -1,38 +1,35 @@
-"""An experiment's config: its file, the files that it extends, and overrides, merged and then resolved."""
+"""An experiment's settings, resolved and checked once. Lightning is imported only after the files have been read."""
 
-import re
-import sys
+import inspect
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from vidcap.config.merging import Config, merge, nested, settled, with_init_args
-from vidcap.config.yaml_files import MAX_DEPTH, SHIPPED, interpolate, locate, parse_yaml, read_yaml
+from vidcap.config.layers import CLASS_SECTIONS, OPTIMIZER_SECTIONS, Merged, merge_layers
+from vidcap.config.merging import Config, as_list, with_init_args
+from vidcap.core.files import data_dir
+from vidcap.core.parts import check_options, import_class, options_of
+from vidcap.core.settings import Settings, places_of, settings_of
 from vidcap.errors import VidcapError, require, unknown
-from vidcap.evaluation.measures import parse_measures
+from vidcap.evaluation.scorer import parse_measures
+from vidcap.metrics import METRICS
 
-CLASS_SECTIONS = ("model", "data")
-OPTIMIZER_SECTIONS = ("optimizer", "lr_scheduler")
-LIGHTNING_KEYS = ("seed_everything", *CLASS_SECTIONS, "trainer", *OPTIMIZER_SECTIONS)
-TOP_KEYS = ("name", *LIGHTNING_KEYS, "ckpt_path", "wandb", "run_dir", "checkpoint_minutes", "measures")
-IGNORED_KEYS = ("verbose", "weights_only", "return_predictions")  # LightningCLI's; accepted, and without effect
-PLATEAU = "pytorch_lightning.cli.ReduceLROnPlateau"  # torch's, with the `monitor` to follow
-
-# Where a class that is named without its module is.
-_MODULES = {
-    "model": "vidcap.methods",
-    "data": "vidcap.data_modules",
-    "optimizer": "torch.optim",
-    "lr_scheduler": "torch.optim.lr_scheduler",
-}
+MONITORS = ("auto", "perplexity", "last", *METRICS)
+TRAINER_DEFAULTS = {"devices": 1, "num_sanity_val_steps": 0, "enable_model_summary": False, "log_every_n_steps": 20}
+WANDB_KEYS = ("project", "entity", "group", "job_type", "tags", "mode", "log_model", "log_captions")
+WANDB_MODES = ("online", "offline", "disabled")
+# Where a class of the trainer's that is named without its module is.
+_TRAINER_MODULES = {"callbacks": "pytorch_lightning.callbacks", "logger": "pytorch_lightning.loggers"}
 
 
 @dataclass
 class Experiment:
-    config: Config
+    config: Config  # with every option of the model and the data written out
     origin: str  # its file, for messages
     import_path: list[str]  # where its own classes may be
+    defaults: frozenset[str] = frozenset()  # the settings that are at their defaults
+    trusted: bool = True  # False if it is the config of someone else's run
 
     @property
     def name(self) -> str:
@@ -42,128 +39,125 @@ class Experiment:
     def seed(self) -> int:
         return self.config["seed_everything"]
 
+    @property
+    def settings(self) -> Settings:
+        return settings_of(self.config)
 
-def load_experiment(files: Iterable[str], overrides: Iterable[Config] = (), beside: Path | None = None) -> Experiment:
-    """`files` are names or paths, each merged onto the one before."""
-    paths = [locate(name, "experiment", beside=beside) for name in files]
-    import_path = [str(Path.cwd())]
-    if beside:
-        import_path.append(str(beside.parent.absolute()))
+    @property
+    def places(self) -> dict[str, str]:
+        """Where the paths among its settings lead from here."""
+        return places_of(self.settings, Path.cwd(), data_dir() / getattr(self.class_of("data"), "folder_name", ""))
 
-    config: Config = {"name": "experiment", "seed_everything": 0}
-    for path in paths:
-        config = merge(config | {"name": path.stem}, _read(path, (), import_path, {}))
-    make_importable(import_path)
-    for override in overrides:
-        config = merge(config, _normalized(override, "override"))
+    def class_of(self, section: str) -> type:
+        return import_class(self.config[section]["class_path"])
 
-    origin = str(paths[-1]) if paths else "command line"
-    config = interpolate(settled(config), origin)
-    _check_plain_values(config, origin)
-    return Experiment(config, origin, import_path)
+    def options(self, section: str) -> dict[str, Any]:
+        return self.config[section]["init_args"]
 
 
-def make_importable(folders: Iterable[str]) -> None:
-    for folder in folders:
-        if folder not in sys.path:
-            sys.path.append(folder)
+def load_experiment(
+    layers: Iterable[str | Config], overrides: Iterable[Config] = (), beside: Path | None = None
+) -> Experiment:
+    """Refuses unknown keys and wrong types. A layer is a name, a file or a run's config."""
+    merged = merge_layers(layers, overrides, beside)
+    try:
+        _check_plain_values(merged.config)
+        return _resolved(merged)
+    except VidcapError as error:
+        raise VidcapError(f"{merged.origin}: {error}") from None
 
 
-def parse_override(text: str) -> Config:
-    """`model.width=256` as nested keys. The value is YAML."""
-    key, equals, value = text.removeprefix("--").partition("=")
-    require(equals and key, f"'{text}' is not an override; write key=value, as in model.width=256")
-    if _is_plain_text(value):
-        return nested(key, value)
-    return nested(key, parse_yaml(f"value: {value}", f"override {key}")["value"])
+def base_classes(config: Config) -> tuple[type, type]:
+    """Of the model and the data. All experiments but that of the scene-graph classifiers make captions."""
+    from vidcap.data_modules import CaptionDataModule, VisualGenome
+    from vidcap.methods import CaptionModule, SceneGraphClassifiers
+
+    path = config.get("model", {}).get("class_path")
+    if isinstance(path, str) and issubclass(import_class(path), SceneGraphClassifiers):
+        return SceneGraphClassifiers, VisualGenome
+    return CaptionModule, CaptionDataModule
 
 
-def _is_plain_text(value: str) -> bool:
-    """Whether YAML would misread it: as a comment, an alias or a mapping, or 12:00:00 as the number 43200."""
-    if value.startswith(("[", "{", "'", '"')):
-        return False
-    if re.fullmatch(r"\d+(:\d+)+", value):
-        return True
-    return any(mark in value for mark in (": ", " #", "\n", "%", "@", "*", "&", "!"))
-
-
-def _check_plain_values(config: Config, origin: str) -> None:
-    seed, name = config["seed_everything"], config["name"]
-    require(type(seed) is int and 0 <= seed < 1 << 32, f"{origin}: the seed is {seed!r}, not a whole number from 0")
-    require(isinstance(name, str) and name, f"{origin}: name is {name!r}, not text")
-    minutes = config.get("checkpoint_minutes", 0)
-    require(type(minutes) in (int, float), f"{origin}: checkpoint_minutes is {minutes!r}, not a number")
+def _check_plain_values(config: Config) -> None:
+    seed, name, minutes = config["seed_everything"], config["name"], config.get("checkpoint_minutes", 0)
+    require(type(seed) is int and 0 <= seed < 1 << 32, f"the seed is {seed!r}, not a whole number from 0")
+    require(isinstance(name, str) and name, f"name is {name!r}, not text")
+    require(type(minutes) in (int, float), f"checkpoint_minutes is {minutes!r}, not a number")
     measures = config.get("measures") or []
     are_names = isinstance(measures, list) and all(isinstance(each, str) for each in measures)
-    require(are_names, f"{origin}: measures takes a list, as in [BERTScore, CLIPScore]")
+    require(are_names, "measures takes a list, as in [BERTScore, CLIPScore]")
     parse_measures(measures)
     for key in ("run_dir", "ckpt_path"):
-        require(isinstance(config.get(key) or "", str), f"{origin}: {key} is not text; put it in quotes")
+        require(isinstance(config.get(key) or "", str), f"{key} is not text; put it in quotes")
+    for key, value in config.get("wandb", {}).items():
+        if key not in WANDB_KEYS:
+            raise unknown("key of wandb", key, WANDB_KEYS)
+        if key == "mode" and value not in (None, *WANDB_MODES):
+            raise unknown("wandb.mode", value, WANDB_MODES)
+        require(isinstance(value, bool) or not key.startswith("log_"), f"wandb.{key} is {value!r}, not true or false")
 
 
-def _read(path: Path, children: tuple[Path, ...], import_path: list[str], done: dict[Path, Config]) -> Config:
-    """A file laid over those that it extends. `children` are the files that led to it."""
-    resolved = path.resolve()
-    if resolved in children:
-        raise VidcapError(f"cycle in extends: {' -> '.join(file.name for file in (*children, path))}")
-    require(len(children) < MAX_DEPTH, f"{path}: extends goes deeper than the limit of {MAX_DEPTH}")
-    if resolved in done:
-        return done[resolved]
+def _resolved(merged: Merged) -> Experiment:
+    config = dict(merged.config)
+    config["monitor"] = str(config.get("monitor") or "auto").removeprefix("val/")
+    if config["monitor"] not in MONITORS:
+        raise unknown("monitor", config["monitor"], MONITORS)
+    defaults = {"monitor"} if config["monitor"] == "auto" else set()
 
-    own = read_yaml(path)
-    if not resolved.is_relative_to(SHIPPED.resolve()):
-        import_path.append(str(path.parent.absolute()))
-    make_importable(import_path)
+    for section, base in zip(CLASS_SECTIONS, base_classes(config), strict=True):
+        path = config.get(section, {}).get("class_path")
+        require(isinstance(path, str), f"{section}.class_path is not set; extend an experiment, or name a class")
+        cls = import_class(path)
+        require(issubclass(cls, base), f"{section}.class_path {path} must derive from {base.__name__}")
+        values = check_options(cls, config[section]["init_args"], section)
+        config[section] = {"class_path": path, "init_args": values}
+        defaults |= {f"{section}.{key}" for key, option in options_of(cls).items() if values[key] == option.default}
 
-    config: Config = {}
-    for parent in _parents(own.pop("extends", None), path):
-        inherited = _read(locate(parent, "experiment", beside=path), (*children, resolved), import_path, done)
-        config = merge(config, {key: value for key, value in inherited.items() if key not in ("name", "run_dir")})
-    done[resolved] = merge(config, _normalized(own, str(path), beside=path))
-    return done[resolved]
-
-
-def _parents(extends: Any, path: Path) -> list[str]:
-    parents = [extends] if isinstance(extends, str) else extends or []
-    are_names = isinstance(parents, list) and all(isinstance(parent, str) for parent in parents)
-    require(are_names, f"{path}: extends takes a name or a list of names")
-    return parents
+    for section, example in zip(OPTIMIZER_SECTIONS, ("AdamW", "StepLR"), strict=True):
+        if config.get(section):
+            require("class_path" in config[section], f"{section} needs a class, as in {section}={example}")
+            config[section] = _checked_class(config[section], section)
+    config["trainer"] = _trainer(config.get("trainer", {}))
+    return Experiment(config, merged.origin, merged.import_path, frozenset(defaults))
 
 
-def _normalized(given: Config, origin: str, beside: Path | None = None) -> Config:
-    """In LightningCLI's form: `model.width` is short for `model.init_args.width`, and `seed` for `seed_everything`."""
-    config = {}
+def _trainer(given: Config) -> Config:
+    """Without the arguments that are at their defaults, and with each class in the form that LightningCLI takes."""
+    from pytorch_lightning import Trainer
+
+    defaults = {key: option.default for key, option in options_of(Trainer).items()} | TRAINER_DEFAULTS
+    trainer = {}
     for key, value in given.items():
-        if key in IGNORED_KEYS:
-            continue
-        if key == "seed":
-            key = "seed_everything"
-        if key not in TOP_KEYS:
-            raise VidcapError(f"{origin}: {unknown('key', key, (*TOP_KEYS, 'extends', 'seed'))}")
-
-        if key in (*_MODULES, "trainer") and isinstance(value, str) and value.endswith((".yaml", ".yml")):
-            value = read_yaml(locate(value, key, beside=beside))
-        if key in ("trainer", "wandb"):
-            require(isinstance(value, dict), f"{origin}: {key} must hold keys and values")
-        if key in CLASS_SECTIONS or (key in OPTIMIZER_SECTIONS and value is not None):
-            value = _class_section(key, value, origin)
-        config[key] = value
-    return config
+        if key not in defaults:
+            raise unknown("key of trainer", key, defaults)
+        if key in ("callbacks", "plugins", "logger") and as_list(value):
+            value = [_trainer_class(item, key) for item in as_list(value)]
+        elif key in ("strategy", "profiler") and isinstance(value, dict):
+            value = _trainer_class(value, key)
+        if (value, type(value)) != (defaults[key], type(defaults[key])):
+            trainer[key] = value
+    return trainer
 
 
-def _class_section(key: str, value: Any, origin: str) -> Config:
-    if isinstance(value, str):
-        value = {"class_path": value}
-    require(isinstance(value, dict), f"{origin}: {key} must hold keys and values")
-    require(isinstance(value.get("init_args") or {}, dict), f"{origin}: {key}.init_args must hold keys and values")
-    section = with_init_args(value)
-    section["init_args"] = (section.get("init_args") or {}) | (section.pop("dict_kwargs", None) or {})
-    if section["init_args"].get("language") is False:
-        section["init_args"]["language"] = "no"  # Norwegian, which YAML reads as false
+def _trainer_class(item: Any, key: str) -> Config:
+    spec = with_init_args(item) if isinstance(item, dict) else {"class_path": item}
+    path = spec.get("class_path")
+    if not isinstance(path, str):
+        raise VidcapError(f"trainer: {item} names no class; name it first, as in trainer.callbacks+=EarlyStopping")
+    path = path.replace("lightning.pytorch.", "pytorch_lightning.")  # Lightning's manual uses its other name
+    if "." not in path and key in _TRAINER_MODULES:
+        path = f"{_TRAINER_MODULES[key]}.{path}"
+    spec = spec | {"class_path": path}
+    return _checked_class(spec, f"trainer.{key}") if "." in path else spec
 
-    path = section.get("class_path")
-    if key == "lr_scheduler" and re.fullmatch(r"((torch|lightning)\..*)?ReduceLROnPlateau", str(path)):
-        section["class_path"] = PLATEAU
-    elif isinstance(path, str) and path.isidentifier():
-        section["class_path"] = f"{_MODULES[key]}.{path}"
-    return section
+
+def _checked_class(spec: Config, what: str) -> Config:
+    """Lightning and torch take lower for better, so a class that follows a caption score is told otherwise."""
+    parameters, arguments = inspect.signature(import_class(spec["class_path"])).parameters, spec.get("init_args") or {}
+    takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
+    for key in arguments:
+        if key not in parameters and not takes_any:
+            raise unknown(f"key of {what}", key, parameters)
+    if str(arguments.get("monitor")).rpartition("/")[2] in METRICS and ("mode" in parameters or takes_any):
+        arguments = {"mode": "max"} | arguments
+    return spec | {"init_args": arguments}

@@ -4,6 +4,7 @@ import copy
 from collections.abc import Mapping
 from typing import Any
 
+from vidcap.core.parts import import_class, options_of
 from vidcap.errors import require
 
 Config = dict[str, Any]
@@ -103,8 +104,6 @@ def _inherited(parent: Any, child: Config) -> Config:
 
 
 def _accepted_by(class_path: Any, arguments: Mapping[str, Any]) -> Config:
-    from vidcap.core.parts import import_class, options_of
-
     if not arguments or "." not in str(class_path):
         return {}
     options = options_of(import_class(class_path))

@@ -128,7 +128,8 @@ class DataInfo:
     recipes: dict[str, dict[str, Any]]  # by source: how its features are made
     sizes: dict[str, int]  # by source: D
     sentence_size: int = 0
-    tokenizer: dict[str, Any] = field(default_factory=lambda: {"type": "words", "version": 1})
+    tokenizer: dict[str, Any] = field(default_factory=lambda: {"type": "words", "version": 2})
+    revisions: dict[str, str] = field(default_factory=dict)  # by hub model: the commit that made the features
 
 
 @dataclass(frozen=True)
@@ -140,6 +141,8 @@ class DataSummary:
     references: dict[str, list[str]]  # the training captions, by clip
     fingerprints: dict[str, dict[str, list[int]]]  # by split and clip: hashes of its content
     plain_batches: Callable[[str], Iterator[Batch]]  # every clip of a split once
+    is_public: bool = False  # a published benchmark, which keeps its split
 
-    def training_references(self) -> dict[str, list[str]]:
-        return self.references
+    def __deepcopy__(self, memo: object) -> Self:
+        """Lightning's callbacks that average weights copy the method, which holds this."""
+        return self

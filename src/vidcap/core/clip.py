@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
+SPLITS = ("train", "val", "test", "unlabelled")
+
 
 @dataclass
 class Clip:
@@ -16,3 +18,4 @@ class Clip:
     spans: list[tuple[float, float]] | None = None  # the part of the clip, from 0 to 1, that each caption is about
     segment: tuple[float, float] | None = None  # its start and end in `video`, in seconds; None is the whole file
     category: str | None = None  # which `vidcap analyse` groups scores by
+    content: str | None = None  # for a clip of a scored run: the digest that its video had

@@ -32,16 +32,7 @@ def foreign_classes(config: Mapping[str, Any]) -> list[str]:
 
 def code_digest(settings: Mapping[str, Any]) -> str:
     """Of vidcap, of the modules whose classes the settings name, and of the user's modules that those import."""
-    return _digest(_vidcap_files() | _users_files(settings))
-
-
-def users_code_digest(settings: Mapping[str, Any]) -> str | None:
-    """The same without vidcap's own code. None if the settings name no other."""
-    files = _users_files(settings)
-    return _digest(files) if files else None
-
-
-def _digest(files: set[Path]) -> str:
+    files = _vidcap_files() | _users_files(settings)
     hashes = sorted(hashlib.sha256(file.read_bytes()).digest() for file in files)
     return hashlib.sha256(b"".join(hashes)).hexdigest()[:16]
 

@@ -12,7 +12,8 @@ from torch import Tensor
 from vidcap.errors import VidcapError
 
 _REMEDY = (
-    "Install the build of torch and torchvision that suits the GPU and its driver: "
+    "If it is in use, choose a free one with CUDA_VISIBLE_DEVICES. "
+    "Otherwise install the build of torch and torchvision that suits the GPU and its driver: "
     "those for CUDA 13 need driver 580 and a GPU newer than the V100, and those for CUDA 12.6 need neither"
 )
 
@@ -78,10 +79,7 @@ def _installed_gpu() -> str | None:
 
 
 def _cannot_use(gpu: str, failure: str) -> str:
-    message = f"torch {torch.__version__} cannot use this machine's {gpu} ({failure})"
-    if "out of memory" in failure or "busy" in failure:
-        return f"{message}. Choose a free GPU with CUDA_VISIBLE_DEVICES"
-    return f"{message}. {_REMEDY}"
+    return f"torch {torch.__version__} cannot use this machine's {gpu} ({failure}). {_REMEDY}"
 
 
 Share = TypeVar("Share")

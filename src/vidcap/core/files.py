@@ -7,16 +7,17 @@ import os
 import re
 import uuid
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
 from filelock import FileLock, Timeout
 
-from vidcap.errors import VidcapError
+from vidcap.errors import VidcapError, require
 
 PARTIAL = ".partial"
+_WRITTEN = ".vidcap-files.json"
 
 T = TypeVar("T")
 
@@ -74,11 +75,31 @@ def locked(path: Path, waiting_for: str) -> Iterator[None]:
 
 def write_text(path: Path, text: str) -> None:
     with replacing(path) as temporary:
-        temporary.write_text(text, encoding="utf-8")
+        temporary.write_bytes(text.encode())
 
 
 def write_json(path: Path, value: Any) -> None:
     write_text(path, json.dumps(value, indent=1, ensure_ascii=False) + "\n")
+
+
+def write_outputs(folder: Path, texts: Mapping[str, str]) -> None:
+    """Write files by name into a folder that may also hold the user's own.
+
+    A file that is not just as this function left it is refused or, in vidcap's folder of runs, kept under another name.
+    """
+    written = read_own_json(folder / _WRITTEN) if (folder / _WRITTEN).exists() else {}
+    for path in (folder / name for name in texts if os.path.lexists(folder / name)):
+        if not (path.is_file() and hashlib.sha256(path.read_bytes()).hexdigest() in written.get(path.name, [])):
+            require(
+                folder.absolute().is_relative_to(runs_dir()),
+                f"{path}: is not as vidcap wrote it, and would be replaced; move it away, or name another --output",
+            )
+            path.rename(path.with_stem(f"{path.stem}.kept-{uuid.uuid4().hex[:4]}"))
+    for name, text in texts.items():  # the hash before stays, for a crash between the list and the files
+        written[name] = [*written.get(name, [])[-1:], hashlib.sha256(text.encode()).hexdigest()]
+    write_json(folder / _WRITTEN, written)
+    for name, text in texts.items():
+        write_text(folder / name, text)
 
 
 def read_own_json(path: Path) -> Any:

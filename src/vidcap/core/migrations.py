@@ -1,11 +1,14 @@
 """Opening run folders of format 1, which vidcap 0.1.0 wrote. Their files are never rewritten for it."""
 
 import copy
+import math
+import re
+from pathlib import Path
 from typing import Any
 
 import yaml
 
-from vidcap.core.settings import settings_of
+from vidcap.core.settings import paths_of, places_of, settings_of
 
 _REMOVED_OPTIONS = {"model": ("closed_form",), "data": ("lighter",)}
 
@@ -18,16 +21,18 @@ def config_from_1(record: dict[str, Any], stored: dict[str, Any]) -> dict[str, A
     _add_appended_flags(config, record["settings"].get("arguments", []))
 
     options = config["model"]["init_args"]
-    if options.get("reward") == "agreement":  # its models open, but no run can be trained with it
+    if options.get("reward") == "agreement":  # its models open, but can be trained no further
         options["reward"] = "larger"
         config["trainer"] = config.get("trainer", {}) | {"max_epochs": 0}
     # A given optimiser or scheduler took the place of the model's options, whatever those said.
     if config.get("optimizer"):
         given = config["optimizer"]["init_args"]
-        options["learning_rate"] = given.get("lr", options["learning_rate"])
-        options["weight_decay"] = given.get("weight_decay", 0.0)
+        options["learning_rate"] = given.pop("lr", options["learning_rate"])
+        options["weight_decay"] = given.pop("weight_decay", 0.0)
     if config.get("optimizer") or config.get("lr_scheduler"):
         options["schedule"] = "constant"
+        if "joint_learning_rate" in options:
+            options["joint_learning_rate"] = options["learning_rate"]
     return config
 
 
@@ -52,4 +57,20 @@ def record_from_1(stored: dict[str, Any], config: dict[str, Any]) -> dict[str, A
         has_trained = stored.get("fitted") or "number of processes" in stored.get("inputs", {})
         record["settings"]["checkpoint" if has_trained else "weights"] = old["checkpoint"]
         record.setdefault("fitted", not has_trained)
+
+    directory = Path(next(iter(stored.get("import_path", [])), Path.cwd()))  # which was the working directory
+    record.setdefault("places", places_of(record["settings"], directory))
+    # Other models went by their paths, and a study's have a folder for each seed.
+    models = {path: key for key, path in paths_of(record["settings"]).items() if key.startswith("model.")}
+    record["inputs"] = {models.get(name, name): value for name, value in stored.get("inputs", {}).items()}
+    models |= {stored["model"]: "weights"} if stored.get("model") else {}
+    record["arms_of_models"] = {key: re.sub(r"seed\d+-[0-9a-f]{8}", "", path) for path, key in models.items()}
     return record
+
+
+def checkpointing_state(stored: dict[str, Any]) -> dict[str, Any]:
+    """What `last.ckpt` keeps of the best weights. It was once their CIDEr alone."""
+    if "monitor" in stored:
+        return stored
+    best = None if stored["best"] == -math.inf else (stored["best"], -math.inf)
+    return {"best": best, "validated_step": None, "monitor": "CIDEr"}

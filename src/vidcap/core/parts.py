@@ -60,6 +60,8 @@ def options_of(cls: type) -> dict[str, inspect.Parameter]:
         for parameter in parameters:
             if parameter.kind not in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL):
                 options.setdefault(parameter.name, parameter)
+        if "options_class" in vars(parent):  # which takes the rest
+            return options_of(vars(parent)["options_class"]) | options
         if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):
             break
     return options
@@ -97,10 +99,15 @@ class Family(Generic[T]):
     def complete(self, spec: Spec) -> dict[str, Any]:
         """The checked spec, with every default written out."""
         options = {"type": spec} if isinstance(spec, str) else dict(spec)
-        name = options.pop("type", None)
+        name = self.type_of(spec)
+        del options["type"]
+        return {"type": name, **check_options(self.class_of(name), options, f"{self.what} {name}", self.supplied)}
+
+    def type_of(self, spec: Spec) -> str:
+        name = spec if isinstance(spec, str) else spec.get("type")
         if not isinstance(name, str):
             raise VidcapError(f"{self.what} {spec} needs a `type`, such as {next(iter(self.built_in))}")
-        return {"type": name, **check_options(self.class_of(name), options, f"{self.what} {name}", self.supplied)}
+        return name
 
     def build(self, spec: Spec, **supplied: Any) -> T:
         options = self.complete(spec)

@@ -1,11 +1,15 @@
-"""Progress of long work: a bar on a terminal, and occasional lines in a log file."""
+"""Long work: its progress, what it is expected to cost, and reading ahead of it."""
 
 import io
 import logging
+import os
 import sys
 import time
-from collections.abc import Iterable
-from typing import Any, NamedTuple
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import Any, NamedTuple, TypeVar
 
 from tqdm import tqdm
 
@@ -58,3 +62,59 @@ def progress(items: Iterable[Any] | None, label: str, unit: str = "it", **option
         miniters=1,
         **options,
     )
+
+
+def duration(seconds: float) -> str:
+    if seconds < 100:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.1f} min" if seconds < 100 * 60 else f"{seconds / 3600:.1f} h"
+
+
+def readable_size(size: int) -> str:
+    return tqdm.format_sizeof(size, "B")
+
+
+def seconds_of(work: Callable[[], object]) -> float:
+    """Of a second call, if the first was quick enough for start-up to be much of it. `work` waits for its device."""
+    for _ in range(2):
+        started = time.perf_counter()
+        work()
+        seconds = time.perf_counter() - started
+        if seconds > 5:
+            break
+    return seconds
+
+
+MOST_THREADS = 8
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+def map_ahead(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+    """Like `map`, with the next few results made while the caller works on this one.
+
+    Threads suffice, as FFmpeg and torch release the GIL, and they need no shared memory.
+    """
+    threads = min(MOST_THREADS, os.cpu_count() or 1)
+    pool = ThreadPoolExecutor(threads)
+    waiting: deque[Future[Result]] = deque()
+    try:
+        for item in items:
+            waiting.append(pool.submit(function, item))
+            if len(waiting) > 2 * threads:
+                yield waiting.popleft().result()
+        while waiting:
+            yield waiting.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """Without the messages of progress, for work that is only tried or that prints its own account."""
+    logging.disable(logging.INFO)
+    try:
+        yield
+    finally:
+        logging.disable(logging.NOTSET)

@@ -2,6 +2,7 @@
 
 import importlib.metadata
 import logging
+import os
 import platform
 import subprocess
 import time
@@ -129,6 +130,11 @@ class Run:
         """As in `predictions.json` for the test split and `val_predictions.json` for validation."""
         return self.path / (f"{what}.json" if split == "test" else f"{split}_{what}.json")
 
+    def clip_details(self, split: str) -> dict[str, dict[str, Any]]:
+        """By clip: its video, that video's digest, its segment, its category, its frame mask and its perplexity."""
+        file = self.split_file(split, "clips")
+        return read_own_json(file) if file.exists() else {}
+
     @property
     def checkpoint(self) -> Path:
         """The weights that its scores are of: a checkpoint, or for a run that scores an export, its folder."""
@@ -142,7 +148,7 @@ class Run:
             )
             return self.path / BEST
         require(self.record.get("model"), f"{self.path}: does not say which model it scored; name that model")
-        model = self.path.resolve() / self.record["model"]
+        model = self.path.resolve() / self.record["model"]  # which is relative, so that both can move
         require(
             model.exists() and weights_hash(model) == self.settings["weights"],
             f"{self.path}: its scores are of {model}, which is gone or has been trained again",
@@ -166,6 +172,12 @@ class Run:
         return self.exists and bool(self.record.get("fitted"))
 
     @property
+    def is_in_progress(self) -> bool:
+        with suppress(OSError), FileLock(self.path / ".lock", timeout=0):
+            return False
+        return os.access(self.path, os.W_OK)  # a folder that cannot be written cannot be locked either
+
+    @property
     def has_test_clips(self) -> bool:
         return "test clips" in self.record.get("inputs", {})
 
@@ -185,16 +197,18 @@ class Run:
         models = record.get("arms_of_models", {})  # each seed may start from, or score, a model of its own
         return digest([record["name"], settings, data, record["code"], record.get("accepted_code"), models])
 
+    @property
+    def has_same_code(self) -> bool:
+        return has_same_code(self.record)
+
     def check(self, inputs: dict[str, str] | None = None, accept_code: bool = False) -> None:
         """Refuse a run whose code has changed since it began, or any of the `inputs`, which are hashes by name."""
-        record = self.record
-        code = code_digest(record["settings"])
         require(
-            accept_code or code == record.get("accepted_code", [record["code"]])[-1],
+            accept_code or self.has_same_code,
             f"{self.path} was started with other source code; pass --fresh to start it again, "
             "or --accept-code to go on with it as it is",
         )
-        known = record.get("inputs", {})
+        known = self.record.get("inputs", {})
         changed = [name for name, value in (inputs or {}).items() if known.get(name, value) != value]
         require(not changed, f"{self.path}: its inputs have changed ({some(changed)}); pass --fresh to start it again")
 
@@ -233,10 +247,8 @@ class Run:
 
     def note_code(self) -> None:
         """Once it has been checked: that the user has accepted today's code, if that is another."""
-        record = self.record
-        code, accepted = code_digest(record["settings"]), record.get("accepted_code", [])
-        if code != [record["code"], *accepted][-1]:
-            self.note(accepted_code=[*accepted, code])
+        if not self.has_same_code:
+            self.note(accepted_code=[*self.record.get("accepted_code", []), code_digest(self.settings)])
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -259,25 +271,29 @@ class Run:
         finally:
             lock.release()
 
-    def begin(self, config: dict[str, Any], settings: Settings, is_own: bool = True) -> None:
-        """Write a new run's record. Call it with the lock held."""
+    def begin(self, config: dict[str, Any], is_own: bool, **known: Any) -> None:
+        """Write a new run's record, with its `settings` and what else is `known`. Call it with the lock held."""
         require(not self.has_trained, f"{self.path}: its run.json is gone; {_MEND}")
         versions = {library: importlib.metadata.version(library) for library in _LIBRARIES}
         record = {
             "format": FORMAT,
             "name": config["name"],
             "started": time.strftime("%Y-%m-%dT%H:%M:%S%z"),
-            "settings": settings,
-            "code": code_digest(settings),
+            "code": code_digest(known["settings"]),
             "commit": _git_commit(),
             "versions": {"python": platform.python_version(), "vidcap": vidcap.__version__, **versions},
             "wandb_id": uuid.uuid4().hex[:12],
+            **known,
         }
         write_json(self.path / "run.json", record)
         write_text(self.path / "config.yaml", yaml.safe_dump(config, sort_keys=False, allow_unicode=True))
         if is_own:
             with suppress(VidcapError):  # with a read-only cache, its own classes need --trust
                 write_text(self._token, "")
+
+    def forget(self) -> None:
+        """Of a run that has neither weights nor scores: take today's code and inputs for those that it began with."""
+        self.note(code=code_digest(self.settings), inputs={})
 
     def set_aside(self) -> None:
         """Move the run into a subfolder, whatever state it is in. Call it with the lock held."""
@@ -293,6 +309,11 @@ class Run:
     def _contents(self) -> list[Path]:
         ours = (".lock", "replaced-", ".run.json.")
         return [path for path in self.path.iterdir() if not path.name.startswith(ours)]
+
+
+def has_same_code(record: dict[str, Any]) -> bool:
+    """Whether today's code is that which a run began with, or which the user has accepted since."""
+    return code_digest(record["settings"]) == [record["code"], *record.get("accepted_code", [])][-1]
 
 
 def find_checkpoint(source: str | Path) -> Path:

@@ -27,6 +27,8 @@ class SceneGraphs:
 
     @classmethod
     def unpack(cls, packed: Tensor, objects: int) -> Self:
+        if packed.dtype == torch.int16:  # as batches hold them, since Lightning would round floats to its precision
+            packed = packed.view(torch.float16)
         sizes = [cls.region_size(packed.shape[-1], objects), 4, 1, 1, objects]
         regions, boxes, labels, attributes, relations = packed.unflatten(-1, (objects, -1)).split(sizes, -1)
         return cls(regions, boxes, labels[..., 0].long(), attributes[..., 0].long(), relations.long())

@@ -1,8 +1,10 @@
 """A run's settings: the values of its config that can change a result, under dotted keys such as `model.width`."""
 
 import math
+import os
 import re
 from collections.abc import Collection, Mapping
+from pathlib import Path
 from typing import Any
 
 from vidcap.core.parts import flattened
@@ -21,12 +23,12 @@ _WITHOUT_EFFECT = re.compile(
 )
 
 # These only say where an input is. What is there is checked by its content.
-FEATURE_FILES = re.compile(r"data\.features\.[^.]+\.(file|view_files\.\d+)")
+_FEATURE_FILES = re.compile(r"data\.features\.[^.]+\.(file|view_files\.\d+)")
 _PATHS = re.compile(
     r"data\.(root|captions|train_list)"
     r"|data\.unlabelled\.\d+(\.(root|captions))?"
     r"|model\.(init_from|(ensemble_with|teachers)\.\d+)"
-    f"|{FEATURE_FILES.pattern}"
+    f"|{_FEATURE_FILES.pattern}"
 )
 
 
@@ -52,6 +54,23 @@ def paths_of(settings: Settings) -> dict[str, str]:
     return {key: value for key, value in flat.items() if _PATHS.fullmatch(key) and isinstance(value, str)}
 
 
+def places_of(settings: Settings, directory: Path, default_root: Path | None = None) -> dict[str, str]:
+    """Where those paths lead, for a command that was typed in `directory`."""
+    paths = {key: Path(os.path.expanduser(written)) for key, written in paths_of(settings).items()}
+    if default_root:
+        paths.setdefault("data.root", default_root)
+    root = directory / paths.get("data.root", "")
+    places = {}
+    for key, path in paths.items():
+        starts_at_root = bool(_FEATURE_FILES.fullmatch(key))
+        if key == "data.captions":
+            starts_at_root = not os.path.exists(directory / path)
+        place = os.path.realpath((root if starts_at_root else directory) / path)
+        may_be_hub_name = key.startswith("model.") and not os.path.exists(place)
+        places[key] = str(path) if may_be_hub_name else place
+    return places
+
+
 def comparable(settings: Settings) -> Settings:
     """With no trace of where the inputs are."""
     blanked = {}
@@ -64,6 +83,12 @@ def differences(first: Settings, second: Settings) -> list[str]:
     """The settings that differ in more than where an input is."""
     first, second = comparable(first), comparable(second)
     return sorted(key for key in first.keys() | second.keys() if first.get(key) != second.get(key))
+
+
+def is_shorter(first: Settings, second: Settings) -> bool:
+    """Whether the first run is set to stop earlier than the second."""
+    lengths = [(length_of(first, key), length_of(second, key)) for key in LENGTH_KEYS]
+    return all(ours <= theirs for ours, theirs in lengths) and any(ours < theirs for ours, theirs in lengths)
 
 
 def length_of(settings: Settings, key: str) -> float:

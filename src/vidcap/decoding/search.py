@@ -1,4 +1,7 @@
-"""A model's search settings, and the sentences that they lead to."""
+"""A model's search settings, and the sentences that they lead to.
+
+Consensus is minimum Bayes risk: the caption with the highest CIDEr-D against samples from the model itself.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -6,12 +9,49 @@ from typing import Any, Self
 
 import torch
 
+from vidcap.decoding import sampling
 from vidcap.decoding.beam import beam_search, best_beams
-from vidcap.decoding.consensus import by_agreement
-from vidcap.decoding.ensemble import Member, Ranking
+from vidcap.decoding.ensemble import Member, Ranking, Tokens
 from vidcap.errors import require, require_at_least
-from vidcap.metrics.cider import Frequencies
+from vidcap.metrics.cider import CiderD, Frequencies, gram_hash
 from vidcap.text.tokenizer import Tokenizer
+
+CANDIDATE_TEMPERATURE = 0.5
+SAMPLES_AT_ONCE = 1024
+
+
+def samples_as_references(
+    members: Sequence[Member],
+    count: int,
+    frequencies: Frequencies | None,
+    seed: int | None = None,
+    clips: range | None = None,
+) -> CiderD:
+    """A scorer whose references are `count` of the model's own captions for each clip."""
+    tokenizer = members[0].captioner.tokenizer
+    samples = [tokenizer.generated_words(tokens) for tokens in sampling.sample(members, count, seed=seed, clips=clips)]
+    return CiderD([samples[start : start + count] for start in range(0, len(samples), count)], frequencies)
+
+
+def by_agreement(
+    members: Sequence[Member], found: Sequence[Tokens], count: int, frequencies: Frequencies | None
+) -> list[Ranking]:
+    """For each clip, the caption that was `found` and `count` likely samples, by their CIDEr-D against others."""
+    tokenizer = members[0].captioner.tokenizer
+    at_once = max(1, SAMPLES_AT_ONCE // count)
+    rankings = []
+    for start in range(0, len(found), at_once):
+        clips = range(start, min(start + at_once, len(found)))
+        cider = samples_as_references(members, count, frequencies, seed=0, clips=clips)
+        likely = sampling.sample(members, count, CANDIDATE_TEMPERATURE, seed=1, clips=clips)
+        for place, clip in enumerate(clips):
+            offered = [found[clip], *likely[place * count : (place + 1) * count]]
+            candidates = list(dict.fromkeys(map(tuple, offered)))
+            scores = cider([tokenizer.generated_words(each) for each in candidates], [place] * len(candidates))
+            order = (-scores).argsort(kind="stable")
+            rankings.append([(list(candidates[index]), 100 * float(scores[index])) for index in order])
+    return rankings
+
 
 SETTINGS = ("beam_size", "length_penalty", "consensus")
 MAX_CAPTIONS = 100_000  # a clip, as beams or samples
@@ -61,7 +101,9 @@ class Search:
         if self.frequencies:
             counts = self.frequencies.counts
             grams = sorted(counts)
-            text = "\n".join(" ".join(gram) for gram in grams)
+            text = (
+                torch.tensor(grams, dtype=torch.int64) if self.frequencies.hashed else "\n".join(map(" ".join, grams))
+            )
             numbers = torch.tensor([counts[gram] for gram in grams], dtype=torch.int32)
             state["frequencies"] = [text, numbers, self.frequencies.clips]
         return state
@@ -71,9 +113,21 @@ class Search:
         search = cls(**{key: state[key] for key in SETTINGS})
         if "frequencies" in state:
             text, numbers, clips = state["frequencies"]
-            grams = [tuple(line.split(" ")) for line in text.split("\n") if line]
-            search.frequencies = Frequencies(dict(zip(grams, numbers.tolist(), strict=True)), clips)
+            is_hashed = isinstance(text, torch.Tensor)
+            grams = text.tolist() if is_hashed else _grams(text)
+            search.frequencies = Frequencies(dict(zip(grams, numbers.tolist(), strict=True)), clips, is_hashed)
         return search
+
+
+def _grams(text: str) -> list[tuple[str, ...]]:
+    return [tuple(line.split(" ")) for line in text.split("\n") if line]
+
+
+def hashed(grams: str | torch.Tensor) -> torch.Tensor:
+    """The n-grams of `Search.state`, in a form that spells none of them out."""
+    return (
+        grams if isinstance(grams, torch.Tensor) else torch.tensor([*map(gram_hash, _grams(grams))], dtype=torch.int64)
+    )
 
 
 def _distinct_sentences(ranking: Ranking, tokenizer: Tokenizer, count: int) -> list[tuple[str, float]]:

@@ -1,8 +1,4 @@
-"""How well captions match their clips' frames.
-
-It follows "CLIPScore: A Reference-free Evaluation Metric for Image Captioning".
-It is on torchmetrics' scale, but takes any image-text model, and keeps the frames' features in the store.
-"""
+"""CLIPScore, from "CLIPScore: A Reference-free Evaluation Metric for Image Captioning", over a few frames."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -18,36 +14,55 @@ from vidcap.core.progress import progress
 from vidcap.errors import require, some
 from vidcap.features.feature_set import FeatureSet, Worker
 from vidcap.features.texts import TextEncoder, check_reads_text
+from vidcap.video.identity import video_digests
 
+MODELS = {"en": "openai/clip-vit-base-patch32", None: "google/siglip2-base-patch16-224"}
+WEIGHT = 2.5
+PROMPT = "A photo depicts "  # for English
 FRAMES = 3
 
 
 @torch.no_grad()
-def clip_score(
-    model: str, systems: Sequence[Sequence[str]], clips: Sequence[Clip], device: torch.device
+def by_clip(
+    model: str, systems: Sequence[Sequence[str]], clips: Sequence[Clip], language: str, device: torch.device
 ) -> NDArray[np.float64]:
-    """(systems, clips): 100 times the mean cosine of a caption with its clip's frames, or 0 if that is negative."""
+    """The mean over a clip's frames of the paper's score for an image, 2.5 max(cosine, 0), times 100."""
     check_reads_text(model, "CLIPScore")
-    frames = _frames(model, clips, device)
+    absent = [clip.id for clip in clips if not clip.video]
+    require(
+        not absent, f"CLIPScore needs every clip's video, and lacks {some(absent)}; name their folder with --videos"
+    )
 
+    contents = video_digests(clips)
+    changed = [clip.id for clip in clips if clip.video and clip.content not in (None, contents.get(clip.video))]
+    require(not changed, f"CLIPScore: the videos of {some(changed)} have changed since they were captioned")
+    systems = [[PROMPT * (language == "en") + text for text in captions] for captions in systems]
     texts = sorted({text for captions in systems for text in captions})
     encoder = TextEncoder(model, device)
+    longest = max(encoder.lengths(texts))
+    require(
+        longest <= encoder.limit,
+        f"CLIPScore: a caption has {longest} tokens with its prompt, and {model} reads only {encoder.limit}; "
+        "name a model that reads more, as in CLIPScore=MODEL, or use BERTScore",
+    )
+
     embedded: dict[str, Tensor] = {}
     for batch in progress(encoder.batches(texts), "CLIPScore", "batch"):
         chosen = [texts[index] for index in batch]
         embedded |= zip(chosen, encoder(chosen).cpu(), strict=True)
 
     captions = torch.stack([torch.stack([embedded[text] for text in each]) for each in systems])  # (systems, clips, D)
-    return 100 * (captions * frames).sum(-1).clamp(min=0).double().numpy()
+    cosines = torch.einsum("scd,cfd->scf", captions, _frames(model, clips, device))
+    return 100 * WEIGHT * cosines.clamp(min=0).mean(-1).double().numpy()
 
 
 def _frames(model: str, clips: Sequence[Clip], device: torch.device) -> Tensor:
-    """(clips, D): the mean of each clip's unit vectors."""
+    """(clips, frames, D) unit vectors"""
     source = {"type": "image", "model": model, "precision": "auto"}
-    features = FeatureSet({"frames": source}, FRAMES, clips, [0] * len(clips), Path.cwd(), len(clips))
+    features = FeatureSet({"frames": source}, FRAMES, clips, [0] * len(clips), Path.cwd(), len(clips), device)
     if not features.problems:
         features.fill(Worker(device))
     problems = [f"{clips[index].id} ({cause})" for index, cause in features.problems.items()]
-    require(not problems, f"CLIPScore needs every clip's video: {some(problems)}; name their folder with --videos")
+    require(not problems, f"CLIPScore cannot read {some(problems)}")
     values = features.read(np.arange(len(clips)), np.zeros((len(clips), 1), np.int64))["frames"]
-    return F.normalize(values[:, 0].float(), dim=-1).mean(1)
+    return F.normalize(values[:, 0].float(), dim=-1)

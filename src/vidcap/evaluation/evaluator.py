@@ -1,21 +1,27 @@
-"""Captioning a split with each decoder and with their ensemble, and scoring the results."""
+"""A model and a split's clips give captions, scores and perplexity, for each decoder and for their ensemble."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import math
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import torch
+from torch import Tensor
+from torch.nn import functional as F
 
-from vidcap.core.batch import Batch, Clips
-from vidcap.decoding.ensemble import members_of
-from vidcap.decoding.search import Search
-from vidcap.evaluation.perplexity import Perplexity
+from vidcap.core.batch import Batch, Captions, Clips
+from vidcap.core.devices import gather
+from vidcap.decoding.ensemble import Member, members_of
+from vidcap.errors import require
 from vidcap.metrics import METRICS
 from vidcap.metrics.caption_scores import CaptionScores
-from vidcap.models.captioner import Captioner
+from vidcap.models.decoder import Memory
+from vidcap.models.masking import mask_frames
 from vidcap.trained.model import ENSEMBLE, TrainedModel
-from vidcap.trained.training_clips import TrainingClips
 
 SPLIT_METRICS = {"val": tuple(name for name in METRICS if name != "METEOR"), "test": METRICS}  # METEOR starts slowly
+PERPLEXITY = "perplexity"
 
 
 @dataclass
@@ -25,88 +31,151 @@ class Outcome:
     chosen: str  # the system whose scores are the model's
     references: dict[str, list[str]]
     captions: dict[str, dict[str, str]]
+    details: dict[str, dict[str, Any]]  # by clip: `tokens`, each system's `surprise` at them, and any frame masks
     scores: dict[str, dict[str, float]] = field(default_factory=dict)
-    perplexity: float | None = None
+    figures: dict[str, float] = field(default_factory=dict)
+
+
+def merit(scores: Mapping[str, float], monitor: str) -> tuple[float, float]:
+    """Higher is better. Perplexity settles ties, and stands in for a score that could not be computed."""
+    return 0.0 if monitor == PERPLEXITY else scores.get(monitor, 0.0), -scores[PERPLEXITY]
 
 
 class Evaluator:
-    """Give it batches with `update` and then call `compute`, or do both with `evaluate`.
+    """Give it batches with `update`, and then call `compute`. Under DDP, every process must.
 
     Args:
-        captioner: In evaluation mode, and on the device of the batches.
-        search: How to find a caption.
-        chosen: The system whose scores are the model's. None chooses the decoder with the best CIDEr.
+        model: With its search, its partners and the system that it reports.
+        device: Of the batches.
+        hashes: Of each clip's content. Clips that the model or a partner was trained on are not scored.
         metrics: The scores to compute.
-        partners: Other models, whose decoders join the ensemble.
-        all_systems: Also caption with the systems that were not chosen.
-        perplexity: Also measures the references' perplexity, if given.
+        choose_by: A score by which the best decoder is chosen, in place of the model's own.
+        all_systems: Also caption with the systems that are not reported.
+        perplexity_captions: How many of each clip's references perplexity is measured on. By default, all.
     """
 
     def __init__(
         self,
-        captioner: Captioner,
-        search: Search,
-        chosen: str | None = None,
+        model: TrainedModel,
+        device: torch.device,
+        hashes: Mapping[str, Sequence[int]],
         metrics: Sequence[str] = METRICS,
-        partners: Sequence[TrainedModel] = (),
+        choose_by: str | None = None,
         all_systems: bool = True,
-        perplexity: Perplexity | None = None,
+        perplexity_captions: int | None = None,
     ) -> None:
-        search.check()
-        self.captioner, self.search, self.partners, self.perplexity = captioner, search, partners, perplexity
-        self.device = captioner.forbidden.device
-        for partner in partners:
-            partner.check_ensemble(captioner)
-            partner.captioner.to(self.device)
-        self.decoders = [f"decoder{index}" for index in range(len(captioner.decoders))]
-        systems = [*self.decoders, ENSEMBLE] if len(self.decoders) + len(partners) > 1 else self.decoders
-        self.chosen = chosen if chosen is None or chosen in systems else self.decoders[0]
+        model.search.check()
+        self.model, self.choose_by, self.perplexity_captions = model, choose_by, perplexity_captions
+        models = [model, *(member for partner in model.partners for member in partner.team)]
+        for module in (model.masker, *(each.captioner for each in models)):
+            if module:
+                module.to(device)
+        self.seen = set().union(*(each.trained_on.seen_among(hashes) for each in models))
+        self.knows_training = all(each.trained_on.complete for each in models)
+        self.is_all_seen = bool(hashes) and len(self.seen) == len(hashes)
+
+        self.decoders = [f"decoder{index}" for index in range(len(model.captioner.decoders))]
+        systems = [*self.decoders, ENSEMBLE] if len(self.decoders) + len(model.partners) > 1 else self.decoders
+        self.chosen = model.chosen if model.chosen in systems else self.decoders[0]
         if not all_systems:
-            systems = [self.chosen] if self.chosen else self.decoders
+            systems = self.decoders if choose_by else [self.chosen]
         # Published scores, which have METEOR among them, come from pycocoevalcap's own CIDEr.
-        options = {"language": captioner.data.language, "fast_cider": "METEOR" not in metrics}
-        self.scores = {name: CaptionScores(metrics, **options).to(self.device) for name in systems}  # type: ignore[arg-type]
+        options = {"language": model.data.language, "fast_cider": "METEOR" not in metrics}
+        self.scores = {name: CaptionScores(metrics, **options).to(device) for name in systems}  # type: ignore[arg-type]
+        self.details: dict[str, dict[str, Any]] = defaultdict(dict)  # by clip, as processes may get the same batch
+
+    def check_scorable(self) -> None:
+        require(
+            not self.is_all_seen, f"{self.model.name} was trained on every one of these clips, so none can be scored"
+        )
+
+    def _teams(self, clips: Clips) -> dict[str, list[Member]]:
+        members = members_of(self.model.captioner, range(len(self.decoders)), clips)
+        teams = {name: [member] for name, member in zip(self.decoders, members, strict=True)}
+        if ENSEMBLE in self.scores:
+            teams[ENSEMBLE] = members + [member for other in self.model.partners for member in other.members(clips)]
+        return {name: teams[name] for name in self.scores}
 
     @torch.no_grad()
-    def caption(self, clips: Clips, systems: Iterable[str]) -> dict[str, list[str]]:
-        members = members_of(self.captioner, range(len(self.decoders)), clips)
-        teams = {name: [member] for name, member in zip(self.decoders, members, strict=True)}
-        teams[ENSEMBLE] = members + [member for partner in self.partners for member in partner.members(clips)]
-        return {name: self.search(teams[name]) for name in systems}
+    def caption(self, clips: Clips) -> dict[str, str]:
+        return dict(zip(clips.ids, self.model.search(self._teams(clips)[self.chosen]), strict=True))
 
+    @torch.no_grad()
     def update(self, batch: Batch) -> None:
-        for name, captions in self.caption(batch.clips, self.scores).items():
-            self.scores[name].update(batch.clips.ids, captions, batch.references)
-        if self.perplexity:
-            self.perplexity.update(batch)
+        teams = self._teams(batch.clips)
+        for name, team in teams.items():
+            entries = zip(batch.clips.ids, self.model.search(team), batch.references, strict=True)
+            unseen = [entry for entry in entries if entry[0] not in self.seen]
+            self.scores[name].update(*(zip(*unseen, strict=True) if unseen else ([], [], [])))
+        self._measure_surprise(batch, teams)
+        if self.model.masker and batch.captions and batch.captions.embeddings is not None:
+            self._measure_masks(batch.clips, batch.captions)
+
+    def _measure_surprise(self, batch: Batch, teams: Mapping[str, Sequence[Member]]) -> None:
+        """At each clip's references, end tokens included. Unknown words are left out, as search never writes one."""
+        captioner = self.model.captioner
+        texts = [
+            (place, text) for place, own in enumerate(batch.references) for text in own[: self.perplexity_captions]
+        ]
+        captions = captioner.pack(
+            [captioner.tokenizer.encode(text) for _, text in texts], [place for place, _ in texts]
+        )
+        known = ~torch.isin(captions.targets, captioner.forbidden)
+        owner, clips = captions.clip[captions.row], len(batch.clips.ids)
+
+        def by_clip(values: Tensor) -> list[float]:
+            return values.new_zeros(clips).index_add_(0, owner, values.where(known, 0)).tolist()
+
+        members = {id(member): member for team in teams.values() for member in team}
+        log_probs = {key: _log_probs(member, captions) for key, member in members.items()}
+        surprise = {}
+        for name, team in teams.items():
+            mean = torch.stack([log_probs[id(member)] for member in team]).logsumexp(0) - math.log(len(team))
+            surprise[name] = by_clip(-mean)
+        for place, (clip, tokens) in enumerate(zip(batch.clips.ids, by_clip(known.long()), strict=True)):
+            self.details[clip] |= {"tokens": tokens, "surprise": {name: surprise[name][place] for name in teams}}
+
+    def _measure_masks(self, clips: Clips, captions: Captions) -> None:
+        """How each clip's frames are masked for its first caption and, where the data says, whether rightly."""
+        assert self.model.masker
+        weights = mask_frames(self.model.masker, self.model.captioner.describe(clips), captions).weights()
+        shares: dict[str, list[list[float]]] = defaultdict(list)
+        for row in reversed(captions.order.argsort().tolist()):
+            clip = clips.ids[captions.clip[row]]
+            self.details[clip]["frame_weights"] = [round(weight, 3) for weight in weights[row].tolist()]
+            if captions.described is not None:  # of the suppressed frames, the share that the caption is not about
+                suppressed, others = (1 - weights[row]).relu(), ~captions.described[row]
+                right = (suppressed * others).sum() / suppressed.sum().clamp(min=1e-12)
+                shares[clip].append([float(right), float(others.float().mean())])
+                self.details[clip]["mask_accuracy_and_chance"] = shares[clip]
 
     def predictions(self) -> Outcome:
-        """The captions of all processes, not yet scored. Every process must call this."""
+        """The captions of all processes, not yet scored."""
         captions = {}
         for name, scores in self.scores.items():
             captions[name], references = scores.gathered()
-        return Outcome(self.chosen or self.decoders[0], references, captions)
+        details = {clip: known for share in gather(dict(self.details)) for clip, known in share.items()}
+        return Outcome(self.chosen, references, captions, {clip: details[clip] for clip in references})
 
     def compute(self) -> Outcome:
         outcome = self.predictions()
+        details = outcome.details.values()
         for name, scores in self.scores.items():
             outcome.scores[name] = {metric: float(value) for metric, value in scores.compute().items()}
-        if self.chosen is None:
-            outcome.chosen = self._best_decoder(outcome.scores)
-        if self.perplexity:
-            outcome.perplexity = self.perplexity.compute()
+            mean = math.fsum(clip["surprise"][name] for clip in details) / sum(clip["tokens"] for clip in details)
+            outcome.scores[name][PERPLEXITY] = float(torch.tensor(mean, dtype=torch.float64).exp())
+        if by := self.choose_by:
+            outcome.chosen = max(self.decoders, key=lambda name: merit(outcome.scores[name], by))
+        outcome.figures = {PERPLEXITY: outcome.scores[outcome.chosen][PERPLEXITY]}
+        if shares := [pair for clip in details for pair in clip.get("mask_accuracy_and_chance", [])]:
+            outcome.figures |= zip(("mask_accuracy", "mask_chance"), torch.tensor(shares).mean(0).tolist(), strict=True)
         return outcome
 
-    def evaluate(self, batches: Iterable[Batch]) -> Outcome:
-        for batch in batches:
-            self.update(batch.to(self.device))
-        return self.compute()
 
-    def partners_trained_on(self) -> TrainingClips:
-        clips = TrainingClips()
-        for partner in self.partners:
-            clips |= partner.trained_on
-        return clips
-
-    def _best_decoder(self, scores: Mapping[str, Mapping[str, float]]) -> str:
-        return max(self.decoders, key=lambda name: scores[name]["CIDEr"])
+def _log_probs(member: Member, captions: Captions) -> Tensor:
+    """(P,) of the captions' tokens."""
+    (logits,) = member.captioner(Memory(member.values[:, None]), captions, [member.decoder])
+    parts = []
+    for tokens in logits.chunks():
+        parts.append(-F.cross_entropy(logits.compute(tokens)[:, 0], captions.targets[tokens], reduction="none"))
+    return torch.cat(parts)

@@ -1,25 +1,103 @@
-"""Running backbones over video files: one decode a clip, for all sources and views."""
+"""Running backbones over video files: one decode a clip for all sources and views, and batches of several clips."""
 
-import logging
-from collections import Counter
+import os
+import time
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
+import numpy as np
 import torch
-from tqdm import tqdm
+from torch import Tensor
 
-from vidcap.core.ahead import map_ahead
-from vidcap.core.progress import progress
-from vidcap.features.backbones import Backbone
-from vidcap.features.batching import Batcher, Cost, View
-from vidcap.features.store import Store, keys_of, readable_size, require_room
+from vidcap.core.progress import MOST_THREADS, map_ahead, progress, seconds_of
+from vidcap.errors import some
+from vidcap.features.backbones import Backbone, FrameBackbone
+from vidcap.features.store import Store, keys_of
 from vidcap.video.reader import Segment, UnreadableVideo, read_frames
 from vidcap.video.views import Framing, augment
 
-log = logging.getLogger(__name__)
+# Pixels a batch. A CPU is fastest while a batch fits its caches; a GPU needs far more to be busy.
+CPU_BATCH = 16 * 224 * 224
+GPU_BATCH = 128 * 224 * 224
+
+
+class View(NamedTuple):
+    key: int
+    pixels: Tensor  # (N, 3, height, width)
+    video: Path
+
+
+class _Running(NamedTuple):
+    views: list[View]
+    features: Tensor  # in the host's memory, but valid only once `done` has passed
+    done: torch.cuda.Event | None
+
+
+class Batcher:
+    """Takes one source's views in order, and adds their features to its store.
+
+    Rounding can depend on what else is in a batch. The store gets whole batches only, so after an interruption the
+    remaining views fall into the same batches, and get the same features.
+
+    """
+
+    def __init__(self, backbone: Backbone, store: Store, device: torch.device) -> None:
+        self.backbone = backbone
+        self.store = store
+        self.device = device
+        self._waiting: list[View] = []
+        self._running: _Running | None = None
+
+    def put(self, view: View) -> None:
+        if self._waiting and view.pixels.shape != self._waiting[0].pixels.shape:
+            self._run()
+        self._waiting.append(view)
+
+        budget = CPU_BATCH if self.device.type == "cpu" else GPU_BATCH
+        if (len(self._waiting) + 1) * view.pixels[:, 0].numel() > budget:
+            self._run()
+
+    def finish(self) -> None:
+        if self._waiting:
+            self._run()
+        self._collect()
+
+    def _run(self) -> None:
+        views, self._waiting = self._waiting, []
+        running = self._start(views)
+
+        self._collect()  # the batch before, while the device works on this one
+        self._running = running
+        if running.done is None:
+            self._collect()
+
+    def _start(self, views: list[View]) -> _Running:
+        on_gpu = self.device.type == "cuda"
+        frames = torch.cat([view.pixels for view in views])
+        if on_gpu:
+            frames = frames.pin_memory()
+
+        pixels = frames.to(self.device, non_blocking=on_gpu).unflatten(0, (len(views), -1))
+        features = self.backbone.encode(pixels).to("cpu", non_blocking=on_gpu)
+        done = torch.cuda.current_stream(self.device).record_event() if on_gpu else None
+        return _Running(views, features, done)
+
+    def _collect(self) -> None:
+        if self._running is None:
+            return
+        (views, features, done), self._running = self._running, None
+        if done is not None:
+            done.synchronize()
+
+        videos = list(dict.fromkeys(str(view.video) for view in views))
+        self.store.add(np.array([view.key for view in views]), features, some(videos))
+
+
+TRIED_FRAMES = 2
 
 
 @dataclass
@@ -35,23 +113,17 @@ def extract(
     jobs: Sequence[Job],
     backbones: Mapping[str, Backbone],
     stores: Mapping[str, Store],
-    frames: int,
+    frames: Mapping[str, int],
     device: torch.device,
-    lighter: str | None = None,
-    processes: int = 1,
 ) -> dict[str, str]:
-    """Add the jobs' features to the stores, and return the cause for each job, by name, that cannot be read.
-
-    `lighter` is a cheaper command to suggest, and `processes` the number that have such a share of the work.
-    """
-    framings = {source: backbone.framing(frames) for source, backbone in backbones.items()}
-    forecast = _Forecast(jobs, device, lighter, processes)
+    """Add the jobs' features to the stores, and return the cause for each job, by name, that cannot be read."""
+    framings = {source: backbone.framing(frames[source]) for source, backbone in backbones.items()}
     failures = {}
     with ExitStack() as stack:
         batchers = {}
         for source, backbone in backbones.items():
             store = stack.enter_context(stores[source])
-            batchers[source] = Batcher(backbone, store, device, partial(forecast.add, source, store))
+            batchers[source] = Batcher(backbone, store, device)
 
         decoded = map_ahead(partial(views_of, framings=framings), jobs)
         shown = stack.enter_context(progress(decoded, "Extracting features", "clip", total=len(jobs)))
@@ -87,31 +159,23 @@ def views_of(job: Job, framings: Mapping[str, Framing]) -> dict[str, list[View]]
     return views
 
 
-class _Forecast:
-    """Says what each source will cost, from its first batch, and stops at once if the disk is too small."""
-
-    def __init__(self, jobs: Sequence[Job], device: torch.device, lighter: str | None, processes: int) -> None:
-        self.device = device
-        self.lighter = lighter
-        self.processes = processes
-        self.size = 0
-        self.views: Counter[str] = Counter()
-        for job in jobs:
-            self.views.update({source: len(numbers) for source, numbers in job.views.items()})
-
-    def add(self, source: str, store: Store, cost: Cost) -> None:
-        views = self.views.pop(source)
-        size = self.processes * views * cost.size
-        log.info(
-            "Features '%s': %d clip views, %s, about %s on %s",
-            source,
-            self.processes * views,
-            readable_size(size),
-            tqdm.format_interval(views * cost.seconds),
-            self.device,
-        )
-
-        self.size += size
-        require_room(store.folder, self.size)
-        if self.lighter and not self.views:
-            log.info("For less work, stop now and run %s; finished features are kept", self.lighter)
+@torch.no_grad()
+def measure(job: Job, backbone: Backbone, frames: int, device: torch.device) -> tuple[float, Tensor]:
+    """The seconds that a view of such a clip takes, from a few of its frames, and features in the shape of a view's."""
+    framing = backbone.framing(frames)
+    started = time.perf_counter()
+    pixels = framing.resize(read_frames(job.video, framing.frames, job.segment))
+    reading = (time.perf_counter() - started) / sum(map(len, job.views.values()))
+    if device.type == "cuda":
+        tried = pixels.expand(max(1, GPU_BATCH // pixels[:, 0].numel()), *pixels.shape)
+    else:
+        tried = pixels[None, :TRIED_FRAMES] if isinstance(backbone, FrameBackbone) else pixels[None]
+    outputs = []
+    computing = seconds_of(lambda: outputs.append(backbone.encode(tried.to(device)).cpu()))
+    computing *= len(pixels) / tried.shape[:2].numel()
+    features = outputs[0][0]
+    if isinstance(backbone, FrameBackbone):
+        features = features[:1].expand(len(pixels), -1)
+    threads = min(MOST_THREADS, os.cpu_count() or 1)
+    preparing = (reading + seconds_of(lambda: augment(pixels, seed=0))) / threads
+    return max(preparing, computing) if device.type == "cuda" else preparing + computing, features

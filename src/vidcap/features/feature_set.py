@@ -1,6 +1,5 @@
 """All the features of a data set: fills the stores, and reads batches from them."""
 
-import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -15,18 +14,27 @@ from torch import Tensor
 from vidcap.core.clip import Clip
 from vidcap.core.files import cache_dir, digest, locked
 from vidcap.core.parts import Spec
-from vidcap.core.progress import progress
+from vidcap.core.progress import Cost, progress
 from vidcap.errors import require
-from vidcap.features.backbones import Backbone, Source
-from vidcap.features.extraction import Job, extract
+from vidcap.features.backbones import Backbone, Derived
+from vidcap.features.extraction import Job, extract, measure
 from vidcap.features.importers import FeatureFile, ImportOptions
-from vidcap.features.migrations import sound_store
-from vidcap.features.sources import build_source, computes_absent, import_files, is_stored, make_recipes
-from vidcap.features.store import Keys, Store, keys_of, readable_size, require_room
-from vidcap.features.unstored import Unstored, unreadable
-from vidcap.features.video_names import VideoNames
-
-log = logging.getLogger(__name__)
+from vidcap.features.migrations import feature_names, is_sound, sound_store
+from vidcap.features.pretrained import download_cost
+from vidcap.features.sources import (
+    build_source,
+    computes_absent,
+    import_files,
+    is_stored,
+    load_source,
+    make_recipes,
+    on_device,
+    own_count,
+    revisions_of,
+)
+from vidcap.features.store import Keys, Sample, Store, keys_of
+from vidcap.features.unstored import Unstored, fault_of, unreadable
+from vidcap.video.reader import UnreadableVideo
 
 
 @dataclass(frozen=True)
@@ -50,23 +58,17 @@ class FeatureSet:
         views: Sequence[int],
         root: Path,
         rows: int,
-        *,
-        device: torch.device | None = None,
-        like: Mapping[str, dict] | None = None,
-        numbered: bool = True,
+        device: torch.device,
     ) -> None:
-        self.frames = frames
         self.clips = clips
         self.views = np.array(views, dtype=int)
         self.recipes = make_recipes(specs, frames)
         self.problems: dict[int, str] = {}  # by a clip's index: why it has no features
         self.stores: dict[str, Store] = {}
         self.keys: dict[str, Keys] = {}  # by source: (clips, 1 + most views)
-        self.former_keys: dict[str, Keys] = {}  # the first release's, which differ where its features were wrong
-
-        self._root = root
-        self._rows = rows
+        self._root, self._rows, self._device = root, rows, device
         self._most = int(self.views.max(initial=0))
+        self._own_views = {name: min(self._most, own_count(spec, "views", self._most)) for name, spec in specs.items()}
         self._files = {name: [root / file for file in import_files(spec)] for name, spec in specs.items()}
         self._options = {name: ImportOptions.of(spec) for name, spec in specs.items()}
 
@@ -77,24 +79,31 @@ class FeatureSet:
                 self._open_derived(name)
             else:
                 self._open_computed(name, is_stored(specs[name]))
+            # A source with fewer views than the others takes its own in turn, or else the plain one.
+            own = self._own_views[name]
+            self.keys[name] = self.keys[name][:, [0, *(view % own + 1 if own else 0 for view in range(self._most))]]
+
+    @cached_property
+    def revisions(self) -> dict[str, str]:
+        return revisions_of(recipe for name, recipe in self.recipes.items() if not self._files[name])
 
     def identity(self) -> str:
         """A digest of what shaped the values and is not a setting."""
-        return digest({name: recipe.get("weights") for name, recipe in self.recipes.items()})
+        return digest([{name: recipe.get("weights") for name, recipe in self.recipes.items()}, self.revisions])
 
     def _open_imported(self, name: str, computes_views: bool) -> None:
-        files = len(self._files[name])
+        files, views = len(self._files[name]), self._own_views[name]
         require(
-            self._most < files or computes_views,
-            f"features '{name}' are imported with {files - 1} `view_files`, but {self._most} views are needed; "
+            views < files or computes_views,
+            f"features '{name}' are imported with {files - 1} `view_files`, but {views} views are needed; "
             "lower data.views, or use a method or augmentation that needs none",
         )
         origin = {"imported_from": [self._files[name][0].name]}
         self.stores[name] = Store.in_cache(self.recipes[name] | origin | self._options[name].changing_values)
-        self.keys[name] = self.former_keys[name] = self._import_keys(name)
-        if self._most >= files:
-            self.keys[name][:, files:] = keys_of(self._videos.current, self._most)[:, files:]
-            self.problems |= {index: cause for index, cause in self._videos.problems.items() if self.views[index]}
+        self.keys[name] = self._import_keys(name)
+        if views >= files:
+            self.keys[name][:, files:] = keys_of(self._names, self._most)[:, files:]
+            self.problems |= {index: cause for index, cause in self._without_video().items() if self.views[index]}
 
     def _open_derived(self, name: str) -> None:
         parent = self.recipes[name]["of"]
@@ -103,21 +112,25 @@ class FeatureSet:
             recipe = recipe | {"parent": self.stores[parent].recipe}  # which differs if that store was replaced
         self.stores[name] = Store.in_cache(recipe)
         self.keys[name] = self.keys[parent]
-        self.former_keys[name] = self.former_keys[parent]
+        self._own_views[name] = min(self._own_views[name], self._own_views[parent])
 
     def _open_computed(self, name: str, stored: bool) -> None:
-        self.stores[name] = sound_store(self.recipes[name]) if stored else Unstored.in_cache(self.recipes[name])
-        self.problems |= self._videos.problems
-        self.keys[name] = keys_of(self._videos.current, self._most)
-        self.former_keys[name] = keys_of(self._videos.former, self._most)
+        recipe = on_device(self.recipes[name], self._device)
+        self.stores[name] = sound_store(recipe) if stored else Unstored.in_cache(recipe)
+        self.problems |= self._without_video()
+        self.keys[name] = keys_of(self._names, self._most)
 
     @cached_property
-    def _videos(self) -> VideoNames:
-        return VideoNames(self.clips)
+    def _names(self) -> list[str]:
+        return feature_names(self.clips)
+
+    def _without_video(self) -> dict[int, str]:
+        nameless = [index for index, name in enumerate(self._names) if not name]
+        return {index: fault_of(self.clips[index]) or "no video file" for index in nameless}
 
     def _import_keys(self, name: str) -> Keys:
         keys = np.zeros((len(self.clips), self._most + 1), np.int64)
-        for view, path in enumerate(self._files[name][: self._most + 1]):
+        for view, path in enumerate(self._files[name][: self._own_views[name] + 1]):
             file = FeatureFile(path, self._rows, self._options[name])
             indices = np.flatnonzero(self.views >= view).tolist()
             clips = [self.clips[index] for index in indices]
@@ -130,17 +143,16 @@ class FeatureSet:
 
     def _lacking(self, name: str) -> NDArray[np.bool_]:
         """(clips, 1 + most views): wanted, and not yet in the store."""
-        wanted = np.arange(self._most + 1) <= self.views[:, None]
+        wanted = np.arange(self._most + 1) <= np.minimum(self.views, self._own_views[name])[:, None]
         wanted[list(self.problems)] = False
         return wanted & ~self.stores[name].has(self.keys[name])
 
-    def fill(self, worker: Worker, lighter: str | None = None) -> None:
+    def fill(self, worker: Worker) -> None:
         """Import or compute what the stores lack. Clips that cannot be read end up in `problems`."""
         imported = [name for name in self.recipes if self._files[name]]
         derived = [name for name in self.recipes if name not in imported and "parent" in self.recipes[name]]
         unstored = [name for name, store in self.stores.items() if isinstance(store, Unstored)]
-        computed = [name for name in self.recipes if name not in imported + derived + unstored]
-        computed += [name for name in imported if len(self._files[name]) <= self._most]  # their further views
+        computed = [name for name in self.recipes if self._reads_videos(name) and name not in unstored]
 
         causes = {}
         if unfinished := [name for name in imported + computed + derived if self._lacking(name).any()]:
@@ -148,12 +160,15 @@ class FeatureSet:
                 if worker.rank == 0:
                     for name in imported:
                         self._import(name)
-                causes = self._extract(computed, worker, lighter)
+                    for name in computed:
+                        self._take_frames(name)
+                self._meet(worker)
+                causes = self._extract(computed, worker)
         self._meet(worker)
 
         for name in computed:
             for index in np.flatnonzero(self._lacking(name).any(1)).tolist():
-                self.problems[index] = causes.get(self._videos.current[index], "the video cannot be read")
+                self.problems[index] = causes.get(self._names[index], "the video cannot be read")
 
         for name in unstored:
             self._connect(name, worker.device)
@@ -162,6 +177,8 @@ class FeatureSet:
             for name in derived:
                 self._derive(name, worker.device)
         self._meet(worker)
+        for store in self.stores.values():
+            store.note_use()
 
     @contextmanager
     def _turn(self, worker: Worker, names: list[str]) -> Iterator[None]:
@@ -185,41 +202,51 @@ class FeatureSet:
             for store in self.stores.values():
                 store.refresh()
 
-    def _import(self, name: str) -> None:
+    def _imports(self, name: str) -> Iterator[tuple[Keys, Tensor, str]]:
+        """The key, the features and the origin of each view that the store lacks and a file has."""
         lacking = self._lacking(name)[:, : len(self._files[name])]
-        size = None
         for view in np.flatnonzero(lacking.any(0)).tolist():
             file = FeatureFile(self._files[name][view], self._rows, self._options[name])
             indices = np.flatnonzero(lacking[:, view]).tolist()
             places = file.locate([self.clips[index] for index in indices])
+            for index in progress(indices, f"Importing {file.path.name}", "clip"):
+                clip = self.clips[index].id
+                features = file.read(places[clip], clip, self.recipes[name]["clip_frames"])
+                yield self.keys[name][index, view : view + 1], features, f"{file.path}, clip {clip}"
 
+    def _import(self, name: str) -> None:
+        with self.stores[name] as store:
+            for key, features, origin in self._imports(name):
+                store.add(key, features[None], origin)
+
+    def _denser(self, name: str) -> list[tuple[Store, int]]:
+        """Stores of 3, 5, 7, ... times as many frames. The middles of equal parts recur only in those."""
+        recipe = self.stores[name].recipe
+        if recipe["type"] not in ("image", "visual_tokens") or self._files[name]:
+            return []
+        frames = recipe["clip_frames"]
+        stores = [(Store.in_cache(recipe | {"clip_frames": times * frames}), times) for times in range(3, 65, 2)]
+        return [(store, times) for store, times in stores if store.shape and is_sound(store)]
+
+    def _take_frames(self, name: str) -> None:
+        for other, times in self._denser(name):
+            keys = self.keys[name][self._lacking(name) & other.has(self.keys[name])]
             with self.stores[name] as store:
-                for index in progress(indices, f"Importing {file.path.name}", "clip"):
-                    clip = self.clips[index].id
-                    features = file.read(places[clip], clip, self.frames)
-                    if size is None:
-                        size = int(lacking.sum()) * features.half().nbytes
-                        log.info("Features '%s': importing %d clip views, %s", name, lacking.sum(), readable_size(size))
-                        require_room(store.folder, size)
-                    store.add(self.keys[name][index, view : view + 1], features[None], f"{file.path}, clip {clip}")
+                for key in keys[:, None]:
+                    store.add(key, other.read(key)[:, times // 2 :: times], other.folder)
 
-    def _extract(self, names: list[str], worker: Worker, lighter: str | None) -> dict[str, str]:
+    def _extract(self, names: list[str], worker: Worker) -> dict[str, str]:
         jobs = self._jobs(names, worker) if names else []
         if not jobs:
             return {}
-
-        backbones = {}
-        for name in names:
-            if any(name in job.views for job in jobs):
-                backbone = self._load(name, worker.device)
-                assert isinstance(backbone, Backbone)
-                backbones[name] = backbone
-        return extract(jobs, backbones, self.stores, self.frames, worker.device, lighter, worker.count)
+        backbones = {name: self._backbone(name) for name in names if any(name in job.views for job in jobs)}
+        frames = {name: self.recipes[name]["clip_frames"] for name in backbones}
+        return extract(jobs, backbones, self.stores, frames, worker.device)
 
     def _jobs(self, names: list[str], worker: Worker) -> list[Job]:
         """This worker's share of what is lacking. Clips with the same content make one job."""
         copies: dict[str, list[int]] = {}
-        for index, content in enumerate(self._videos.current):
+        for index, content in enumerate(self._names):
             copies.setdefault(content, []).append(index)
 
         lacking = {name: self._lacking(name) for name in names}
@@ -239,7 +266,7 @@ class FeatureSet:
         return jobs
 
     def _connect(self, name: str, device: torch.device) -> None:
-        names = self._videos.current
+        names = self._names
         clips = {names[index]: clip for index, clip in enumerate(self.clips) if index not in self.problems}
         causes = unreadable(clips)
         for index, content in enumerate(names):
@@ -247,9 +274,9 @@ class FeatureSet:
                 self.problems[index] = causes[content]
                 clips.pop(content, None)
 
-        store, backbone = self.stores[name], self._load(name, device)
-        assert isinstance(store, Unstored) and isinstance(backbone, Backbone)
-        store.connect(backbone, self.frames, device, clips, self._most)
+        store = self.stores[name]
+        assert isinstance(store, Unstored)
+        store.connect(self._backbone(name), self.recipes[name]["clip_frames"], device, clips, self._most)
 
     @torch.no_grad()
     def _derive(self, name: str, device: torch.device) -> None:
@@ -257,18 +284,64 @@ class FeatureSet:
         if not len(keys):
             return
 
-        source = self._load(name, device)
+        source = load_source(self.recipes[name], device)
         parent = self.stores[self.recipes[name]["of"]]
         with self.stores[name] as store:
             for key in progress(keys[:, None], f"Deriving {name}", "view"):
                 features = parent.read(key)[0].to(device).float()
                 store.add(key, source(features)[None], name)
 
-    def _load(self, name: str, device: torch.device) -> Source:
-        source = build_source(self.recipes[name])
-        source.load()
-        return source.to(device).eval()
+    def _backbone(self, name: str) -> Backbone:
+        backbone = load_source(self.recipes[name], self._device)
+        assert isinstance(backbone, Backbone)
+        return backbone
 
     def read(self, indices: NDArray[np.int64], views: NDArray[np.int64]) -> dict[str, Tensor]:
         """For (C,) clips and the (C, V) views of each: (C, V, N, D) by source."""
-        return {name: store.read(self.keys[name][indices[:, None], views]) for name, store in self.stores.items()}
+        features = {name: store.read(self.keys[name][indices[:, None], views]) for name, store in self.stores.items()}
+        for name, recipe in self.recipes.items():
+            if recipe["type"] == "scene_graph":
+                features[name] = features[name].view(torch.int16)  # see SceneGraphs.unpack
+        return features
+
+    def forecast(self) -> tuple[list[Cost], dict[str, Store]]:
+        """What `fill` will cost, and a stand-in for each store. It loads each model that will be needed."""
+        costs, samples = [], dict[str, Store]()
+        for name, recipe in self.recipes.items():
+            store, lacking = self.stores[name], self._lacking(name)
+            for other, _ in self._denser(name):
+                lacking &= ~other.has(self.keys[name])
+            seconds, entry = 0.0, torch.ones(store.shape or ())
+            if "parent" in recipe and not self._files[name] and (lacking.any() or not store.shape):
+                source = build_source(recipe)
+                assert isinstance(source, Derived)
+                seconds, entry = source.measure(samples[recipe["of"]].read(np.zeros((), np.int64)).float())
+            elif jobs := self._jobs([name], Worker(self._device)) if self._reads_videos(name) else []:
+                costs += download_cost(recipe["model"]) if isinstance(recipe.get("model"), str) else []
+                seconds, entry = self._measure(name, jobs)
+                seconds *= lacking[:, len(self._files[name]) :].sum()
+            elif not store.shape:
+                entry = next(self._imports(name), (None, entry))[1]
+            samples[name] = Sample(entry)
+
+            wanted = 1 + np.minimum(np.delete(self.views, list(self.problems)), self._own_views[name])
+            what = f"Features '{name}': {wanted.sum() - lacking.sum():,} of {wanted.sum():,} clip views are stored"
+            if isinstance(store, Unstored):
+                costs.append(Cost(f"Features '{name}': computed again in every epoch, each time", seconds))
+            else:
+                costs.append(Cost(what, seconds, int(lacking.sum()) * entry.half().nbytes))
+        return costs, samples
+
+    def _reads_videos(self, name: str) -> bool:
+        return "parent" not in self.recipes[name] and len(self._files[name]) <= self._own_views[name]
+
+    def _measure(self, name: str, jobs: list[Job]) -> tuple[float, Tensor]:
+        backbone = self._backbone(name)
+        for job in jobs:
+            try:
+                return measure(job, backbone, self.recipes[name]["clip_frames"], self._device)
+            except UnreadableVideo as error:
+                cause = error
+        if self.stores[name].shape:  # all that is lacking is unreadable
+            return 0.0, torch.ones(self.stores[name].shape or ())
+        raise cause

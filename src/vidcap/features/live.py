@@ -8,9 +8,8 @@ from torch import Tensor
 
 from vidcap.errors import require
 from vidcap.features.backbones import Backbone, Source
-from vidcap.features.backbones.visual_tokens import VisualTokens
-from vidcap.features.pretrained import weights_digest
-from vidcap.features.sources import Recipe, build_source
+from vidcap.features.pretrained import at_revision, name_of, weights_digest
+from vidcap.features.sources import Recipe, load_source
 from vidcap.video.reader import Frames
 from vidcap.video.views import Framing
 
@@ -25,8 +24,8 @@ class LiveFeatures:
         self._sources: dict[str, Source] = {}
         self._framings: dict[str, Framing] = {}
 
-    def add(self, recipe: Recipe, what: str, revision: str | None = None) -> None:
-        """`revision` is that of the vision-language model which an adapter was trained on."""
+    def add(self, recipe: Recipe, what: str, revisions: Mapping[str, str]) -> None:
+        """`revisions` has the commits of the hub models that the captioner was trained on."""
         require(
             recipe["type"] != "imported",
             f"{what} were imported with no recipe, so they cannot be computed for a new video; "
@@ -37,11 +36,7 @@ class LiveFeatures:
             require(unchanged, f"{what} need {recipe[option]}, which has changed or moved")
         if _key(recipe) in self._sources:
             return
-        source = build_source(recipe)
-        if isinstance(source, VisualTokens):
-            source.revision = revision
-        source.load()
-        self._sources[_key(recipe)] = source.to(self.device).eval()
+        source = self._sources[_key(recipe)] = load_source(_pinned(recipe, revisions), self.device)
         if isinstance(source, Backbone):
             self._framings[_key(recipe)] = source.framing(recipe["clip_frames"])
 
@@ -68,3 +63,10 @@ class LiveFeatures:
 
 def _key(recipe: Recipe) -> str:
     return json.dumps(recipe, sort_keys=True)
+
+
+def _pinned(recipe: Recipe, revisions: Mapping[str, str]) -> Recipe:
+    if "parent" in recipe:
+        return recipe | {"parent": _pinned(recipe["parent"], revisions)}
+    model = recipe.get("model")
+    return recipe | {"model": at_revision(model, revisions.get(name_of(model)))} if isinstance(model, str) else recipe

@@ -1,7 +1,7 @@
 """Loading pretrained models: at a recorded revision, with no code of their own unless trusted, and at what precision.
 
 A model is a folder, a hub name, or `name@revision`. A bare hub name stands for the commit that it had when it was
-first used with this cache, so that a publisher's later commit changes nothing.
+first used with this cache, so that a publisher's later commit changes nothing. That is recorded beside the stores.
 """
 
 import json
@@ -50,16 +50,11 @@ def revision_of(model: str) -> str | None:
                 return [resolve_revision(name, revision=revision or None, local_files_only=True).resolved]
             return [resolve_revision(name, revision=revision or None).resolved]
 
-    return cached("revisions", name, [revision], resolve)[0]
+    return cached("features/revisions", name, [revision], resolve)[0]
 
 
 def at_revision(model: str, revision: str | None) -> str:
     return f"{name_of(model)}@{revision}" if revision else model
-
-
-def pinned(model: str) -> str:
-    """The name to record: `name@commit` for a hub model, and a folder as it is."""
-    return at_revision(model, revision_of(model))
 
 
 def download_cost(model: str) -> list[Cost]:
@@ -74,7 +69,7 @@ def download_cost(model: str) -> list[Cost]:
     with loading(model):
         files = model_info(name_of(model), revision=revision, files_metadata=True).siblings or []
     sizes = {kind: sum(file.size or 0 for file in files if re.fullmatch(kind, file.rfilename)) for kind in _SHARDS}
-    return [Cost(f"Download {name_of(model)}", None, next(filter(None, sizes.values()), 0))]
+    return [Cost(f"Download {name_of(model)}", 0, next(filter(None, sizes.values()), 0))]
 
 
 def weight_files(model: str) -> list[Path]:

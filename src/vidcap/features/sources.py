@@ -1,17 +1,20 @@
 """The `features` section of an experiment: which sources there are, and the recipe of each."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from vidcap.core.parts import Family, Spec
-from vidcap.errors import VidcapError, require, unknown
+import torch
+
+from vidcap.core.parts import Family, Spec, options_of
+from vidcap.errors import VidcapError, require, require_at_least, unknown
 from vidcap.features.backbones import Derived, ImageBackbone, Imported, Source
 from vidcap.features.backbones.scene_graph import SceneGraphBackbone
 from vidcap.features.backbones.video import Actions, VideoBackbone
 from vidcap.features.backbones.visual_tokens import VisualTokens
 from vidcap.features.importers import IMPORT_KEYS, ImportOptions
-from vidcap.features.pretrained import weights_digest
+from vidcap.features.pretrained import fastest, name_of, revision_of, weights_digest
 
 SOURCES: Family[Source] = Family(
     "feature source",
@@ -26,7 +29,9 @@ SOURCES: Family[Source] = Family(
     },
 )
 FILE_KEYS = ("file", "view_files", "compute_if_absent", *IMPORT_KEYS)
-_WEIGHT_KEYS = ("model", "classifiers", "state_dict")
+WEIGHT_KEYS = ("model", "classifiers", "state_dict")
+
+MAX_COUNT = 100_000
 
 Recipe = dict[str, Any]  # all that decides a source's values
 
@@ -65,6 +70,15 @@ def is_stored(spec: Spec) -> bool:
     return stored
 
 
+def own_count(spec: Spec, key: str, usual: int) -> int:
+    """A source's own number of `frames` or `views`, where it has one."""
+    count = usual if isinstance(spec, str) or spec.get(key) is None else spec[key]
+    require(type(count) is int, f"`{key}` of a source is {count!r}, not a whole number")
+    require_at_least(int(key == "frames"), **{key: count})
+    require(count <= MAX_COUNT, f"`{key}` is past the limit of {MAX_COUNT:,}, and would fit in no memory")
+    return count
+
+
 def as_available(spec: Spec, root: Path) -> Spec:
     """A source marked `compute_if_absent` is imported only where its file exists."""
     if not computes_absent(spec):
@@ -96,7 +110,12 @@ def make_recipes(specs: Mapping[str, Spec], frames: int) -> dict[str, Recipe]:
 
 def _recipe(name: str, spec: Spec, frames: int) -> Recipe:
     is_stored(spec)  # refuses a misuse of `store`
-    options = SOURCES.complete(_without(spec, (*FILE_KEYS, "store")))
+    own_count(spec, "views", 0)
+    own_count(spec, "frames", frames)
+    given = _without(spec, (*FILE_KEYS, "store", "views"))
+    if "frames" not in options_of(SOURCES.class_of(SOURCES.type_of(spec))):
+        given, frames = _without(given, ("frames",)), own_count(spec, "frames", frames)
+    options = SOURCES.complete(given)
     SOURCES.build(options)  # refuses impossible values
     require(options["type"] != "imported" or import_files(spec), f"features '{name}' need a `file` to import")
 
@@ -104,18 +123,44 @@ def _recipe(name: str, spec: Spec, frames: int) -> Recipe:
     if recipe["type"] in SOURCES.built_in and recipe.get("precision") == "float32":
         del recipe["precision"]  # so that stores and checkpoints from before the option still match
 
-    local = {key: weights_digest(options[key]) for key in _WEIGHT_KEYS if options.get(key)}
+    local = {key: weights_digest(options[key]) for key in WEIGHT_KEYS if options.get(key)}
     if any(local.values()):
         recipe["weights"] = local
     return recipe
 
 
+def spec_of(recipe: Recipe) -> dict[str, Any]:
+    return {key: value for key, value in recipe.items() if key not in ("clip_frames", "weights", "parent")}
+
+
+def on_device(recipe: Recipe, device: torch.device) -> Recipe:
+    """With `precision: auto` as what it is there, so that no store holds two precisions."""
+    if recipe.get("precision") != "auto":
+        return recipe
+    resolved = recipe | {"precision": str(fastest(device)).removeprefix("torch.")}
+    return {key: value for key, value in resolved.items() if (key, value) != ("precision", "float32")}
+
+
+def revisions_of(recipes: Iterable[Recipe]) -> dict[str, str]:
+    """The commit of each hub model. One that cannot be asked for is named when it has to be loaded."""
+    revisions = {}
+    for model in (recipe["model"] for recipe in recipes if isinstance(recipe.get("model"), str)):
+        with suppress(VidcapError):
+            revisions[name_of(model)] = revision_of(model)
+    return {name: revision for name, revision in revisions.items() if revision}
+
+
 def build_source(recipe: Recipe) -> Source:
-    options = {key: value for key, value in recipe.items() if key not in ("clip_frames", "weights", "parent")}
-    source = SOURCES.build(options)
+    source = SOURCES.build(spec_of(recipe))
     if isinstance(source, Derived):
         source.parent = lambda: build_source(recipe["parent"])
     return source
+
+
+def load_source(recipe: Recipe, device: torch.device) -> Source:
+    source = build_source(recipe)
+    source.load()
+    return source.to(device).eval()
 
 
 def check_same_features(expected: Mapping[str, Recipe], found: Mapping[str, Recipe], whose: str, other: str) -> None:
@@ -124,6 +169,16 @@ def check_same_features(expected: Mapping[str, Recipe], found: Mapping[str, Reci
         if name not in expected or name not in found:
             has, lacks = (whose, other) if name in expected else (other, whose)
             raise VidcapError(f"{has} has the features '{name}', but {lacks} has not")
-        for key in sorted(expected[name].keys() | found[name].keys()):
-            ours, theirs = expected[name].get(key), found[name].get(key)
+        first, second = _comparable(expected[name]), _comparable(found[name])
+        for key in sorted(first.keys() | second.keys()):
+            ours, theirs = first.get(key), second.get(key)
             require(ours == theirs, f"features '{name}' differ: {key} is {ours} in {whose}, but {theirs} in {other}")
+
+
+def _comparable(recipe: Recipe) -> Recipe:
+    """A local model goes by its content, wherever it is. Revisions are compared apart."""
+    local = recipe.get("weights", {})
+    values = {key: value for key, value in recipe.items() if not local.get(key)}
+    if isinstance(values.get("model"), str):
+        values["model"] = name_of(values["model"])
+    return values | ({"parent": _comparable(recipe["parent"])} if "parent" in recipe else {})

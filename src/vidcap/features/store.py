@@ -8,6 +8,7 @@ processes may add to a store at once.
 import ctypes
 import hashlib
 import mmap
+import os
 import re
 import shutil
 import signal
@@ -27,13 +28,13 @@ import torch
 from numpy.typing import NDArray
 from safetensors.torch import save
 from torch import Tensor
-from tqdm import tqdm
 
 from vidcap.core.files import PARTIAL, cache_dir, digest, read_own_json, replacing, write_json
+from vidcap.core.progress import readable_size
 from vidcap.errors import VidcapError, check_format, require
 
 FORMAT = 1
-REVISION = 2  # of the code that began a store; `corrections` says what the first got wrong
+REVISION = 2  # of the code that began a store; `migrations.py` says what the first got wrong
 SHARD_BYTES = 128 << 20
 SHARD_SECONDS = 20.0  # the most work that a crash can cost
 
@@ -44,10 +45,6 @@ def keys_of(names: Iterable[str], views: int = 0) -> Keys:
     """(names, 1 + views) keys. A name should be a hash of the content that the features come from."""
     first = b"".join(hashlib.blake2b(name.encode(), digest_size=8).digest() for name in names)
     return np.frombuffer(first, dtype="<i8")[:, None] ^ np.arange(views + 1)
-
-
-def readable_size(size: int) -> str:
-    return tqdm.format_sizeof(size, "B")
 
 
 def require_room(folder: Path, size: int) -> None:
@@ -196,5 +193,20 @@ class Store:
             self._outer_handler = None
         self.refresh()
 
+    def note_use(self) -> None:
+        """The manifest's time is that of the last use, which `vidcap cache` shows."""
+        with suppress(OSError):
+            os.utime(self.folder / "manifest.json")
+
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_maps": {}}  # a loader worker maps the shards itself
+
+
+class Sample(Store):
+    """Answers every key with one entry. It stands in for a store that is not filled yet, while a run is planned."""
+
+    def __init__(self, entry: Tensor) -> None:
+        self.entry, self.shape = entry.cpu().half(), tuple(entry.shape)
+
+    def read(self, keys: Keys) -> Tensor:
+        return self.entry.repeat(*keys.shape, 1, 1)

@@ -1,18 +1,18 @@
 """Features that are computed for each batch, where a store of them would not fit on the disk."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import partial
 
 import torch
 from torch import Tensor
 
-from vidcap.core.ahead import map_ahead
 from vidcap.core.clip import Clip
-from vidcap.core.progress import progress
+from vidcap.core.files import cached
+from vidcap.core.progress import map_ahead, progress
 from vidcap.errors import require
 from vidcap.features.backbones import Backbone
 from vidcap.features.extraction import Job, views_of
-from vidcap.features.store import Keys, Store, keys_of
+from vidcap.features.store import REVISION, Keys, Store, keys_of
 from vidcap.video.reader import UnreadableVideo, read_frames
 
 _SOURCE = "unstored"
@@ -67,24 +67,19 @@ class Unstored(Store):
 
 
 def unreadable(clips: Mapping[str, Clip]) -> dict[str, str]:
-    """The cause for each clip, by name, that cannot be decoded. One that can is tried only once."""
-    causes = {}
-    with Store.in_cache({"type": "readable"}) as readable:
-        known = readable.has(keys_of(clips)[:, 0])
-        new = [name for name, is_known in zip(clips, known, strict=True) if not is_known]
-        answers = progress(map_ahead(_fault, [clips[name] for name in new]), "Checking videos", "clip", total=len(new))
-        for name, cause in zip(new, answers, strict=True):
-            if cause:
-                causes[name] = cause
-            else:
-                readable.add(keys_of([name])[:, 0], torch.ones(1, 1, 1), name)
-    return causes
+    """The cause for each clip, by name, that cannot be decoded."""
+
+    def check(names: list[str]) -> Iterable[str | None]:
+        return progress(map_ahead(fault_of, map(clips.__getitem__, names)), "Checking videos", "clip", total=len(names))
+
+    causes = zip(clips, cached("readable", REVISION, list(clips), check), strict=True)
+    return {name: cause for name, cause in causes if cause}
 
 
-def _fault(clip: Clip) -> str | None:
-    assert clip.video
+def fault_of(clip: Clip) -> str | None:
     try:
-        read_frames(clip.video, 1, clip.segment)
+        if clip.video:
+            read_frames(clip.video, 1, clip.segment)
     except UnreadableVideo as error:
         return str(error)
     return None

@@ -125,7 +125,7 @@ class _Chunks:
             outputs, scales = [terms[name] for name in wanted], [weights[name] for name in wanted]
             with torch.autocast(self.device, enabled=False):
                 # The graph is retained for what the loss uses of an earlier computation, as the next chunk will too.
-                found = torch.autograd.grad(outputs, list(gradients), scales, retain_graph=True, allow_unused=True)  # type: ignore[arg-type]
+                found = torch.autograd.grad(outputs, list(gradients), scales, retain_graph=True, allow_unused=True)
             gradients = dict(zip(gradients, found, strict=True))
         return {name: value.detach() for name, value in terms.items()}, gradients
 

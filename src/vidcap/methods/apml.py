@@ -7,8 +7,8 @@ from vidcap.core.batch import Batch, Needs
 from vidcap.core.parts import Spec
 from vidcap.errors import require_at_least
 from vidcap.losses import apml
-from vidcap.losses.chunked import sum_over_chunks
-from vidcap.methods.base import CaptionModule, Terms
+from vidcap.losses.chunked import Terms, sum_over_chunks
+from vidcap.methods.base import CaptionModule
 
 
 class APML(CaptionModule):
@@ -46,7 +46,7 @@ class APML(CaptionModule):
         assert captions is not None
         memory, mask = self.encode(batch.clips, captions)
         weights = apml.Weights(
-            self.mimicry_weight, self.intrinsic_weight, batch.clips.view_weight, self.label_smoothing
+            self.mimicry_weight, self.intrinsic_weight, batch.clips.view_weight, self.options.label_smoothing
         )
         totals = sum_over_chunks(
             lambda logits, tokens: apml.apml_loss(logits, captions.targets[tokens], weights),

@@ -9,8 +9,9 @@ from torch import Tensor
 from vidcap.core.batch import Batch, Clips, DataInfo, Needs
 from vidcap.errors import require, require_at_least
 from vidcap.features.feature_set import Worker
+from vidcap.losses.chunked import Terms
 from vidcap.losses.cross_entropy import cross_entropy
-from vidcap.methods.base import CaptionModule, Terms
+from vidcap.methods.base import CaptionModule
 from vidcap.models.decoder import Memory
 from vidcap.trained.teacher import Teacher
 
@@ -27,6 +28,8 @@ class Distillation(CaptionModule):
         use_unlabelled: Also learn from the unlabelled clips.
     """
 
+    fits_references = False
+
     def __init__(
         self,
         teachers: list[str] | None = None,
@@ -40,7 +43,7 @@ class Distillation(CaptionModule):
         require_at_least(0, teacher_consensus=teacher_consensus, reference_weight=reference_weight)
         require_at_least(1, teacher_captions=teacher_captions)
         require(self.masking is None, "Distillation cannot be combined with model.masking; set it to null")
-        self.teachers = teachers or ([self.init_from] if self.init_from else [])
+        self.teachers = teachers or ([self.options.init_from] if self.options.init_from else [])
         self.teacher_consensus, self.teacher_captions = teacher_consensus, teacher_captions
         self.reference_weight, self.use_unlabelled = reference_weight, use_unlabelled
         self.targets: dict[str, list[list[str]]] = {}  # by split, then by a clip's place in it
@@ -49,20 +52,16 @@ class Distillation(CaptionModule):
     def needs(self) -> Needs:
         return replace(super().needs, unlabelled=self.use_unlabelled)
 
-    @property
-    def other_models(self) -> list[str]:
-        return [*super().other_models, *self.teachers]
-
     def check_plan(self, outline: DataInfo, max_epochs: int | None) -> None:
         super().check_plan(outline, max_epochs)
         require(
             self.teachers, "Distillation needs a trained model to learn from; set model.init_from or model.teachers"
         )
-        Teacher(self.teachers, self.teacher_consensus, self.trust).check_data(outline)
+        Teacher(self.teachers, self.teacher_consensus, self.options.trust).check_data(outline)
 
     def on_fit_start(self) -> None:
         super().on_fit_start()
-        teacher = Teacher(self.teachers, self.teacher_consensus, self.trust)
+        teacher = Teacher(self.teachers, self.teacher_consensus, self.options.trust)
         self.trained_on |= teacher.trained_on
         worker = Worker(self.device, self.global_rank, self.trainer.world_size)
         for split in ("train", "unlabelled") if self.use_unlabelled else ("train",):
@@ -89,4 +88,4 @@ class Distillation(CaptionModule):
         draws = torch.rand(len(offers)).tolist()
         texts = [offer[int(draw * len(offer))] for offer, draw in zip(offers, draws, strict=True)]
         captions = self.captioner.pack([self.captioner.tokenizer.encode(text) for text in texts], range(len(texts)))
-        return cross_entropy(self.captioner(memory, captions), captions.targets, self.label_smoothing)
+        return cross_entropy(self.captioner(memory, captions), captions.targets, self.options.label_smoothing)

@@ -6,7 +6,7 @@ import torch
 
 from vidcap.core.batch import Clips, DataInfo
 from vidcap.errors import require_share
-from vidcap.methods.base import Terms
+from vidcap.losses.chunked import Terms
 from vidcap.methods.semi_supervised import SemiSupervised
 from vidcap.models.captioner import frozen_copy, update_average
 

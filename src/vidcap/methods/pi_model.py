@@ -1,7 +1,7 @@
 """The Pi model, a baseline of SC-SSL."""
 
 from vidcap.core.batch import Clips
-from vidcap.methods.base import Terms
+from vidcap.losses.chunked import Terms
 from vidcap.methods.semi_supervised import SemiSupervised
 
 

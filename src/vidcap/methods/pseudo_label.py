@@ -1,8 +1,8 @@
 """Pseudo-Label, a baseline of SC-SSL."""
 
 from vidcap.core.batch import Clips
+from vidcap.losses.chunked import Terms
 from vidcap.losses.cross_entropy import cross_entropy
-from vidcap.methods.base import Terms
 from vidcap.methods.semi_supervised import SemiSupervised
 
 

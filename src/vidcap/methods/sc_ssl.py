@@ -9,9 +9,9 @@ from vidcap.core.batch import Captions, Clips
 from vidcap.decoding import sampling
 from vidcap.decoding.ensemble import Member
 from vidcap.errors import require_at_least
+from vidcap.losses.chunked import Terms
 from vidcap.losses.cross_entropy import policy_loss
 from vidcap.losses.sc_ssl import consistency_distance, temporal_weights
-from vidcap.methods.base import Terms
 from vidcap.methods.semi_supervised import SemiSupervised
 from vidcap.models.captioner import without_dropout
 from vidcap.models.decoder import Memory

@@ -1,19 +1,16 @@
 """How long a run is, and which learning rates follow our schedule."""
 
-import logging
 import math
 import sys
 from collections.abc import Sequence
+from typing import Any
 
 import pytorch_lightning as pl
 from pytorch_lightning.callbacks import Timer
-from torch.optim import Optimizer
 
 from vidcap.errors import require
 
 ENDLESS = sys.maxsize
-
-log = logging.getLogger(__name__)
 
 
 def cosine(progress: float) -> float:
@@ -27,15 +24,19 @@ def _timer(trainer: pl.Trainer) -> Timer | None:
     return None
 
 
-def has_time_limit(trainer: pl.Trainer) -> bool:
-    return _timer(trainer) is not None
+def time_left(trainer: pl.Trainer) -> float:
+    timer = _timer(trainer)
+    return (timer.time_remaining() or 0) if timer else math.inf
 
 
 def planned_batches(trainer: pl.Trainer, done: int, must_end: bool = False) -> int:
     """A run that only `max_time` ends is expected to go on at its pace so far."""
     steps = trainer.estimated_stepping_batches
     if steps != math.inf:
-        return max(1, int(steps) * trainer.accumulate_grad_batches)
+        # An epoch's last step takes the batches that are left, however few.
+        batches, group = trainer.num_training_batches, trainer.accumulate_grad_batches
+        epochs, rest = divmod(int(steps), math.ceil(batches / group) or 1)
+        return max(1, epochs * int(batches) + rest * group)
     timer = _timer(trainer)
     if timer is None:
         require(not must_end, "model.schedule needs the run to have an end; set trainer.max_steps or trainer.max_time")
@@ -45,20 +46,31 @@ def planned_batches(trainer: pl.Trainer, done: int, must_end: bool = False) -> i
     return trainer.strategy.broadcast(max(done + 1, estimate))  # all processes must take the same rate
 
 
-class Rates:
-    """Moves our own optimiser's rates, each group in proportion. A user's optimiser or scheduler is left alone."""
+def check_warmup(warmup: int, total: int) -> None:
+    require(warmup < total, f"the warm-up takes {warmup} steps, but the run only {total}")
 
-    def __init__(self, trainer: pl.Trainer, own: Optimizer | None, rate: float, options: Sequence[str]) -> None:
-        """`rate` is the method's learning rate, and `options` are those that would have changed it."""
-        self.optimizer = own if own in trainer.optimizers and not trainer.lr_scheduler_configs else None
-        groups = self.optimizer.param_groups if self.optimizer else []
-        self.factors = [group["lr"] / rate if rate else 1.0 for group in groups]
-        if self.optimizer is None and options:
-            log.warning(
-                "The given optimiser or scheduler sets the learning rate, in place of %s", " and ".join(options)
-            )
+
+def check_no_schedule(remedies: Sequence[str]) -> None:
+    require(not remedies, f"a scheduler sets the learning rate, so vidcap's schedule cannot; set {' '.join(remedies)}")
+
+
+class Rates:
+    """Moves the optimiser's rates, each group in proportion, for as long as no scheduler does."""
+
+    def __init__(self, trainer: pl.Trainer, rate: float, remedies: Sequence[str]) -> None:
+        """`rate` is the method's learning rate, and `remedies` are the settings that would keep it constant."""
+        if trainer.lr_scheduler_configs:
+            check_no_schedule(remedies)
+        self.trainer = trainer
+        self.factors = [group["lr"] / rate if rate else 1.0 for group in self._groups()]
+        self.last = None if remedies else rate
+
+    def _groups(self) -> list[dict[str, Any]]:
+        return [group for optimizer in self.trainer.optimizers for group in optimizer.param_groups]
 
     def set(self, rate: float) -> None:
-        if self.optimizer:
-            for group, factor in zip(self.optimizer.param_groups, self.factors, strict=False):
+        """A constant rate is left alone, so that a callback may change it. Weight averaging adds a scheduler late."""
+        if rate != self.last and not self.trainer.lr_scheduler_configs:
+            self.last = rate
+            for group, factor in zip(self._groups(), self.factors, strict=False):
                 group["lr"] = rate * factor

@@ -1,5 +1,6 @@
 """SCST, from "Self-critical Sequence Training for Image Captioning"."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,8 +12,9 @@ from vidcap.decoding import sampling
 from vidcap.decoding.ensemble import Member
 from vidcap.decoding.search import reference_words
 from vidcap.errors import require_at_least
+from vidcap.losses.chunked import Terms
 from vidcap.losses.cross_entropy import policy_loss
-from vidcap.methods.base import CaptionModule, Terms
+from vidcap.methods.base import CaptionModule
 from vidcap.metrics.cider import CiderD
 from vidcap.models.captioner import Captioner, without_dropout
 from vidcap.models.decoder import Memory
@@ -29,6 +31,8 @@ class SCST(CaptionModule):
         learning_rate: Of Adam.
     """
 
+    fits_references = False
+
     def __init__(
         self, samples: int = 5, cross_entropy_weight: float = 0.0, learning_rate: float = 5e-5, **kwargs: Any
     ) -> None:
@@ -37,12 +41,13 @@ class SCST(CaptionModule):
         require_at_least(0, cross_entropy_weight=cross_entropy_weight)
         self.samples, self.cross_entropy_weight = samples, cross_entropy_weight
 
-    def on_train_start(self) -> None:
-        self.reward_against(self.data.references)
+    @functools.cached_property
+    def cider(self) -> CiderD:
+        return CiderD(reference_words(self.data.references, self.captioner.tokenizer))
 
-    def reward_against(self, references: dict[str, list[str]]) -> None:
-        self.cider = CiderD(reference_words(references, self.captioner.tokenizer))
-        self.clip_numbers = {clip: number for number, clip in enumerate(references)}
+    @functools.cached_property
+    def clip_numbers(self) -> dict[str, int]:
+        return {clip: number for number, clip in enumerate(self.data.references)}
 
     def objective(self, batch: Batch) -> Terms:
         assert batch.captions is not None

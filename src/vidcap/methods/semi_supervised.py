@@ -1,5 +1,7 @@
 """The schedule and augmentations that SC-SSL shares with its baselines."""
 
+import functools
+import math
 from dataclasses import replace
 from typing import Any, Literal
 
@@ -10,11 +12,11 @@ from vidcap.core.batch import Batch, Captions, Clips, DataInfo, Needs
 from vidcap.decoding import sampling
 from vidcap.decoding.ensemble import Member
 from vidcap.errors import require, require_at_least, require_share
-from vidcap.losses.chunked import sum_over_chunks
+from vidcap.losses.chunked import Terms, sum_over_chunks
 from vidcap.losses.cross_entropy import plain_view
 from vidcap.losses.sc_ssl import annealed_cross_entropy
-from vidcap.methods.base import CaptionModule, Terms
-from vidcap.methods.schedule import has_time_limit
+from vidcap.methods.base import CaptionModule
+from vidcap.methods.schedule import check_warmup, time_left
 from vidcap.models.captioner import Captioner, without_dropout
 from vidcap.models.decoder import Memory
 
@@ -80,25 +82,27 @@ class SemiSupervised(CaptionModule):
             f"the warm-up takes {self.warmup_epochs} epochs, but trainer.max_epochs is {max_epochs}",
         )
 
+    @functools.cached_property
+    def warmup(self) -> int:
+        return self.needs.warmup(self.data.epoch_length)
+
     def on_train_start(self) -> None:
-        self.warmup = self.needs.warmup(self.data.epoch_length)
-        if self.trainer.max_epochs != -1 or self.trainer.max_steps != -1:
-            require(
-                self.warmup < self.total_batches,
-                f"the warm-up takes {self.warmup} steps, but the run only {self.total_batches}",
-            )
-        else:
-            require(
-                self.annealing == "none" or has_time_limit(self.trainer),
-                "model.annealing needs the run to have an end; set trainer.max_steps or trainer.max_time",
-            )
+        is_endless = self.trainer.max_epochs == -1 and self.trainer.max_steps == -1
+        require(
+            not is_endless or self.annealing == "none" or time_left(self.trainer) < math.inf,
+            "model.annealing needs the run to have an end; set trainer.max_steps or trainer.max_time",
+        )
+        if not is_endless:
+            check_warmup(self.warmup, self.total_batches)
 
     def scheduled_options(self) -> list[str]:
-        return [*super().scheduled_options(), "model.joint_learning_rate"]
+        is_constant = self.joint_learning_rate == self.options.learning_rate
+        own = [] if is_constant else [f"model.joint_learning_rate={self.options.learning_rate}"]
+        return super().scheduled_options() + own
 
     def current_learning_rate(self) -> float:
         if self.batches_done < self.warmup:
-            return self.learning_rate
+            return self.options.learning_rate
         return self.joint_learning_rate * self.decay(self._progress(-self.warmup))
 
     def _progress(self, offset: int) -> float:
@@ -125,7 +129,7 @@ class SemiSupervised(CaptionModule):
     def _annealed_cross_entropy(self, memory: Memory, captions: Captions, progress: float) -> Terms:
         def of_tokens(logits: list[Tensor], tokens: slice) -> Terms:
             targets = captions.targets[tokens]
-            return annealed_cross_entropy(plain_view(logits[0]), targets, progress, self.label_smoothing)
+            return annealed_cross_entropy(plain_view(logits[0]), targets, progress, self.options.label_smoothing)
 
         totals = sum_over_chunks(of_tokens, self.captioner(memory, captions))
         return {"cross_entropy": totals["loss"] / len(captions), "tokens_kept": totals["kept"] / len(captions.targets)}

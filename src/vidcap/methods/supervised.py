@@ -6,7 +6,8 @@ from typing import Any
 import torch
 
 from vidcap.core.batch import Batch, Needs
-from vidcap.methods.base import CaptionModule, Terms
+from vidcap.losses.chunked import Terms
+from vidcap.methods.base import CaptionModule
 
 
 class Supervised(CaptionModule):

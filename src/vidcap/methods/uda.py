@@ -4,7 +4,7 @@ import torch
 from torch.nn import functional as F
 
 from vidcap.core.batch import Clips
-from vidcap.methods.base import Terms
+from vidcap.losses.chunked import Terms
 from vidcap.methods.semi_supervised import SemiSupervised
 from vidcap.models.captioner import without_dropout
 

@@ -1,20 +1,13 @@
-"""Each clip's contribution to a corpus score, for intervals. Their mean is the score.
+"""Each clip's contribution to BLEU and METEOR, for intervals.
 
-CIDEr and ROUGE-L are means over clips. BLEU and METEOR are functions of counts that are summed over clips,
-so a clip's contribution is its jackknife pseudo-value.
+Both are functions of counts that are summed over clips, so a clip's contribution is its jackknife pseudo-value.
 """
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
-from pycocoevalcap.bleu.bleu_scorer import cook_refs, cook_test
-from pycocoevalcap.rouge.rouge import Rouge
-
-from vidcap.metrics import java
-from vidcap.metrics.scoring import Scorer
-
-BY_CLIP = ("BLEU-4", "METEOR", "ROUGE-L", "CIDEr")
+from pycocoevalcap.bleu.bleu_scorer import cook_test
 
 # METEOR 1.5's parameters for English. The stages match words exactly, by stem, by synonym and by paraphrase.
 ALPHA, BETA, GAMMA, DELTA = 0.85, 0.2, 0.6, 0.75
@@ -26,62 +19,41 @@ WORDS, FUNCTION_WORDS, STAGES, CHUNKS, MATCHED = slice(0, 2), slice(2, 4), slice
 Array = NDArray[np.float64]
 
 
-class ClipScorer:
-    def __init__(self, scorer: Scorer) -> None:
-        self.scorer = scorer
-        self._references = list(scorer.references.values())
-        self._reference_grams = [cook_refs(texts) for texts in self._references]
-
-    def __call__(self, captions: Mapping[str, str], metrics: Iterable[str] = BY_CLIP) -> dict[str, Array]:
-        tokenized = self.scorer.tokenize(captions)
-        by_metric: dict[str, Callable[[], Array]] = {
-            "BLEU-4": lambda: _pseudo_values(_bleu, self._bleu_counts(tokenized)),
-            "METEOR": lambda: _pseudo_values(_meteor, self._meteor_counts(tokenized)),
-            "ROUGE-L": lambda: self._rouge(tokenized),
-            "CIDEr": lambda: self.scorer.cider_by_clip(captions),
-        }
-        return {metric: by_metric[metric]() for metric in metrics}
-
-    def _rouge(self, tokenized: list[str]) -> Array:
-        rouge = Rouge()
-        pairs = zip(tokenized, self._references, strict=True)
-        return 100 * np.array([rouge.calc_score([caption], references) for caption, references in pairs])
-
-    def _bleu_counts(self, tokenized: list[str]) -> Array:
-        counts = []
-        for caption, grams in zip(tokenized, self._reference_grams, strict=True):
-            found = cook_test(caption, grams, "closest")
-            counts.append([*found["correct"], *found["guess"], found["testlen"], found["reflen"]])
-        return np.array(counts, dtype=float)
-
-    def _meteor_counts(self, tokenized: list[str]) -> Array:
-        lines = java.meteor_statistics(tokenized, self._references)
-        counts = np.array([line.split() for line in lines], dtype=float)
-
-        # When METEOR sums the counts, a caption that matches its reference whole and in order adds no chunk.
-        is_whole = (counts[:, MATCHED] == counts[:, WORDS]).all(1) & (counts[:, CHUNKS] == 1)
-        counts[is_whole, CHUNKS] = 0
-        return counts
+def bleu_counts(captions: Sequence[str], cooked_references: Sequence[object]) -> Array:
+    counts = []
+    for caption, grams in zip(captions, cooked_references, strict=True):
+        found = cook_test(caption, grams, "closest")
+        counts.append([*found["correct"], *found["guess"], found["testlen"], found["reflen"]])
+    return np.array(counts, dtype=float)
 
 
-def _pseudo_values(score: Callable[[Array], Array], counts: Array) -> Array:
+def meteor_counts(statistics: Sequence[str]) -> Array:
+    counts = np.array([line.split() for line in statistics], dtype=float)
+
+    # When METEOR sums the counts, a caption that matches its reference whole and in order adds no chunk.
+    is_whole = (counts[:, MATCHED] == counts[:, WORDS]).all(1) & (counts[:, CHUNKS] == 1)
+    counts[is_whole, CHUNKS] = 0
+    return counts
+
+
+def pseudo_values(score: Callable[[Array], Array], counts: Array) -> Array:
     """The jackknife's, shifted so that their mean is the corpus score. `counts` has a row for each clip."""
     total = counts.sum(0, keepdims=True)
     without_each = score(total - counts)
     return score(total) + (len(counts) - 1) * (without_each.mean() - without_each)
 
 
-def _bleu(totals: Array) -> Array:
-    """BLEU-4 of each row of summed counts, with pycocoevalcap's guards against zero."""
-    correct, guessed = totals[:, :4], totals[:, 4:8]
+def bleu(totals: Array, order: int) -> Array:
+    """BLEU of each row of summed counts, with pycocoevalcap's guards against zero."""
+    correct, guessed = totals[:, :order], totals[:, 4 : 4 + order]
     length, reference_length = totals[:, 8], totals[:, 9]
 
-    precision = np.prod((correct + 1e-15) / (guessed + 1e-9), axis=1) ** 0.25
+    precision = np.prod((correct + 1e-15) / (guessed + 1e-9), axis=1) ** (1 / order)
     brevity_penalty = np.exp(np.minimum(0, 1 - (reference_length + 1e-9) / (length + 1e-15)))
     return 100 * precision * brevity_penalty
 
 
-def _meteor(totals: Array) -> Array:
+def meteor(totals: Array) -> Array:
     """METEOR of each row of summed counts."""
     stages = totals[:, STAGES].reshape(-1, 4, 2, 2)  # (rows, stage, content or function word, caption or reference)
     content_matches, function_matches = STAGE_WEIGHTS @ stages[:, :, 0], STAGE_WEIGHTS @ stages[:, :, 1]

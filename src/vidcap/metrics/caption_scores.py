@@ -11,13 +11,13 @@ from torchmetrics import Metric
 from torchmetrics.utilities import dim_zero_cat
 
 from vidcap.metrics import METRICS
-from vidcap.metrics.scoring import Scorer
+from vidcap.metrics.scoring import CocoMetrics
 
 
 @functools.lru_cache(maxsize=2)
-def _scorer(references: str, language: str) -> Scorer:
+def _scorer(references: str, language: str) -> CocoMetrics:
     """Every decoder and every epoch is scored against the same references, which are counted once."""
-    return Scorer(json.loads(references), language)
+    return CocoMetrics(json.loads(references), language)
 
 
 class CaptionScores(Metric):
@@ -27,7 +27,7 @@ class CaptionScores(Metric):
 
     Args:
         metrics: The scores to compute.
-        language: An ISO 639 code. METEOR is computed for `en` and `zh` only.
+        language: An ISO 639 code. Only English has METEOR.
         fast_cider: Compute CIDEr-D with vidcap's equal and faster code.
     """
 
@@ -45,12 +45,12 @@ class CaptionScores(Metric):
         self.add_state("lines", default=[], dist_reduce_fx="cat")
 
     def update(self, ids: Sequence[str], captions: Sequence[str], references: Sequence[Sequence[str]]) -> None:
-        text = "".join(json.dumps(entry) + "\n" for entry in zip(ids, captions, references, strict=True))
+        text = "".join(json.dumps(entry) + "\n" for entry in zip(ids, captions, references, strict=True)) or "\n"
         self.lines.append(torch.frombuffer(bytearray(text.encode()), dtype=torch.uint8).to(self.device))
 
     def _entries(self) -> tuple[dict[str, str], dict[str, list[str]]]:
         lines = dim_zero_cat(self.lines).cpu().numpy().tobytes().splitlines()
-        entries = sorted(map(json.loads, lines), key=lambda entry: entry[0])
+        entries = sorted(map(json.loads, filter(None, lines)), key=lambda entry: entry[0])
         return {e[0]: e[1] for e in entries}, {e[0]: e[2] for e in entries}
 
     def gathered(self) -> tuple[dict[str, str], dict[str, list[str]]]:
@@ -61,8 +61,5 @@ class CaptionScores(Metric):
     def compute(self) -> dict[str, Tensor]:
         captions, references = self._entries()
         scorer = _scorer(json.dumps(references), self.language)
-        fast = self.fast_cider and "CIDEr" in self.metrics
-        scores = scorer.scores(captions, [name for name in self.metrics if not (fast and name == "CIDEr")])
-        if fast:
-            scores["CIDEr"] = float(scorer.cider_by_clip(captions).mean())
+        scores = scorer.scores(captions, self.metrics, self.fast_cider)
         return {name: torch.tensor(score, dtype=torch.float64) for name, score in scores.items()}

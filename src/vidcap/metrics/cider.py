@@ -3,11 +3,13 @@
 It gives pycocoevalcap's values. Test scores still come from pycocoevalcap itself.
 """
 
+import functools
+import hashlib
 import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,12 +26,21 @@ def _grams(words: Words) -> Iterator[Gram]:
         yield from zip(*(words[start:] for start in range(order)), strict=False)
 
 
+@functools.lru_cache(maxsize=1 << 16)
+def gram_hash(gram: Gram) -> int:
+    return int.from_bytes(hashlib.blake2b(" ".join(gram).encode(), digest_size=8).digest(), signed=True)
+
+
 @dataclass
 class Frequencies:
     """In how many clips' references each n-gram occurs. One clip weighs the same as none, so is left out."""
 
-    counts: dict[Gram, int]
+    counts: dict[Any, int]  # by n-gram or, in an exported model, by its `gram_hash`
     clips: int
+    hashed: bool = False
+
+    def of(self, gram: Gram) -> int:
+        return self.counts.get(gram_hash(gram) if self.hashed else gram, 1)
 
     @classmethod
     def count(cls, references: Iterable[Iterable[Words]]) -> Self:
@@ -83,9 +94,9 @@ class CiderD:
         return clip * (len(self._ids) + 1) + gram + 1
 
     def _vectors(self, sentences: Sequence[Words], learn: bool) -> _Vectors:
-        ids, counts = self._ids, self.frequencies.counts
+        ids, count = self._ids, self.frequencies.of
         entries = [
-            (index, ids.setdefault(gram, len(ids)) if learn else ids.get(gram, -1), len(gram), n, counts.get(gram, 1))
+            (index, ids.setdefault(gram, len(ids)) if learn else ids.get(gram, -1), len(gram), n, count(gram))
             for index, words in enumerate(sentences)
             for gram, n in Counter(_grams(words)).items()
         ]

@@ -5,7 +5,6 @@ one holds an unusual line break. The jars and their arguments here are the same.
 """
 
 import atexit
-import contextlib
 import functools
 import importlib.util
 import os
@@ -17,7 +16,7 @@ import threading
 from collections.abc import Sequence
 from pathlib import Path
 
-from vidcap.core.files import cache_dir, digest, read_own_json, write_json
+from vidcap.core.files import cached
 from vidcap.errors import VidcapError, require
 
 TIMEOUT_SECONDS = 300.0
@@ -141,13 +140,7 @@ def meteor_statistics(captions: Sequence[str], references: Sequence[Sequence[str
         fields = [text.replace("|||", "").replace("  ", " ") for text in ("SCORE", *others, caption)]
         lines.append(" ||| ".join(fields))
 
-    path = cache_dir() / "meteor" / f"{digest(lines)}.json"
-    if path.exists():
-        return read_own_json(path)
-    statistics = _ask_meteor(lines, len(lines))
-    with contextlib.suppress(VidcapError):  # a read-only cache only costs time
-        write_json(path, statistics)
-    return statistics
+    return cached("meteor", lines, ["statistics"], lambda _: [_ask_meteor(lines, len(lines))])[0]
 
 
 def _ask_meteor(lines: Sequence[str], count: int) -> list[str]:

@@ -72,11 +72,6 @@ class Captioner(nn.Module):
 
     # What follows from that
 
-    @property
-    def vocabulary(self) -> Tokenizer:
-        """The released name of `tokenizer`."""
-        return self.tokenizer
-
     def encode(self, clips: Clips) -> Tensor:
         """(C, V, N, W)"""
         return self.project(self.describe(clips), clips)

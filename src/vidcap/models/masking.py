@@ -1,5 +1,6 @@
 """Frame masking (APML's Eq. 7 to 11): hide from each caption the frames that it is not about."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal
 
@@ -9,8 +10,10 @@ from torch.nn import functional as F
 
 from vidcap.core.batch import Captions
 from vidcap.core.devices import widen
-from vidcap.core.parts import Family
+from vidcap.core.parts import Family, Spec
 from vidcap.errors import require_at_least
+from vidcap.models.captioner import Captioner
+from vidcap.models.encoder import join
 
 TEMPERATURE = 0.1
 
@@ -133,3 +136,13 @@ MASKINGS: Family[Masking] = Family(
     {"hard": HardMasking, "soft": SoftMasking, "random": RandomMasking},
     ("frame_size", "sentence_size"),
 )
+
+
+def mask_frames(masker: Masking, descriptions: Sequence[Tensor], captions: Captions) -> Mask:
+    """As the plain view of the encoders' (C, V, N, *) descriptions suggests."""
+    return masker(join([description[:, 0] for description in descriptions]).detach(), captions)
+
+
+def build_masker(spec: Spec, captioner: Captioner) -> Masking:
+    frame_size = sum(encoder.size for encoder in captioner.encoders)
+    return MASKINGS.build(spec, frame_size=frame_size, sentence_size=captioner.data.sentence_size)

@@ -4,19 +4,19 @@ import logging
 import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from vidcap.core.clip import Clip
-from vidcap.errors import VidcapError
-from vidcap.evaluation.measures import Measure
-from vidcap.metrics.by_clip import ClipScorer
-from vidcap.metrics.scoring import Scorer
+from vidcap.core.files import without_paths
+from vidcap.errors import VidcapError, require
+from vidcap.evaluation.scorer import Scorer
 from vidcap.reports import wording
-from vidcap.reports.human_level import human_level
 from vidcap.reports.statistics import difference
 from vidcap.reports.trials import Trial
+from vidcap.reports.wording import human_level
 
 if TYPE_CHECKING:
     from vidcap.reports.controls import OpenRun
@@ -27,23 +27,29 @@ log = logging.getLogger(__name__)
 
 
 def analyse(
-    trial: Trial, clips: Sequence[Clip], split: str, measures: Sequence[Measure] = (), use_model: bool = True
+    trial: Trial,
+    clips: Sequence[Clip],
+    split: str,
+    measures: Sequence[str] = (),
+    use_model: bool = True,
+    trust: bool = False,
 ) -> dict[str, Any]:
     """`clips` are the trial's. Without `use_model`, or without a run, only the captions are read."""
-    notes = [measure.note(["this model"] if trial.is_built_on(measure.model) else []) for measure in measures]
+    scorer = Scorer({clip.id: clip.captions for clip in clips}, trial.language, ["CIDEr", "ROUGE-L", *measures], clips)
+    require("CIDEr" in scorer.metrics, f"an analysis ranks clips by CIDEr. {' '.join(scorer.notes)}")
+    notes = [each.note(["this model"] if trial.is_built_on(each.model) else []) for each in scorer.measures]
     if trial.seen_in_training:
         notes.append(f"The model was trained on {trial.seen_in_training} of these clips, so its scores are too high.")
-    run = _open(trial, split, notes) if use_model else None
+    run = _open(trial, split, notes, trust) if use_model else None
     if run:
         categories = run.categories()
         for clip in clips:
             clip.category = categories.get(clip.id)
 
-    scorer = Scorer({clip.id: clip.captions for clip in clips}, trial.language)
-    captions = [text.split() for text in scorer.tokenize(trial.captions)]
-    references = [[text.split() for text in texts] for texts in scorer.references.values()]
-    by_clip = ClipScorer(scorer)(trial.captions, ("CIDEr", "ROUGE-L"))
-    by_clip |= {measure.name: measure.by_clip([trial.captions], clips)[0] for measure in measures}
+    captions = [text.split() for text in scorer.coco.tokenize([trial.captions[clip.id] for clip in clips])]
+    references = [[text.split() for text in texts] for texts in scorer.coco.references.values()]
+    by_clip = {name: values[0] for name, values in scorer.by_clip([trial.captions]).items()}
+    by_clip = {"CIDEr": by_clip["CIDEr"]} | by_clip
     human = human_level(references)
     n_best = run.n_best() if run else {}
 
@@ -66,12 +72,13 @@ def analyse(
     controls = _of_other_clips(trial.captions) | (run.controls() if run else {})
     return {
         "format": FORMAT,
-        "system": trial.origin,
+        "system": f"{trial.folder.record['name']}, seed {trial.seed}" if trial.folder else Path(trial.origin).name,
         "split": split,
         "scoring": trial.scoring,
         "notes": notes,
-        "scores": _scores(trial, scorer) | {measure.name: float(by_clip[measure.name].mean()) for measure in measures},
-        "measures": {measure.name: measure.model for measure in measures},
+        "scores": _scores(trial, scorer)
+        | {measure.name: float(by_clip[measure.name].mean()) for measure in scorer.measures},
+        "measures": {measure.name: without_paths(measure.model) for measure in scorer.measures},
         "human_CIDEr": _mean_human_level(rows),
         "wording": wording.wording(captions, references, _training_words(run), trial.language),
         "invented": wording.commonest([row["invented"] for row in rows]),
@@ -82,29 +89,33 @@ def analyse(
     }
 
 
-def _open(trial: Trial, split: str, notes: list[str]) -> "OpenRun | None":
+def _open(trial: Trial, split: str, notes: list[str], trust: bool) -> "OpenRun | None":
     """A run may have come from another machine without its data, and is then analysed as far as it can be."""
     if trial.folder is None:
         return None
     from vidcap.reports.controls import OpenRun
 
     try:
-        return OpenRun(trial.folder, split)
+        return OpenRun(trial.folder, split, trust)
     except VidcapError as error:
-        notes.append(f"The n-best lists and most controls are left out, as they need the model and its data: {error}")
-        log.warning("%s", notes[-1])
+        notes.append("The n-best lists and most controls are left out, as they need the model and its data.")
+        log.info("%s %s", notes[-1], error)
         return None
 
 
 def _scores(trial: Trial, scorer: Scorer) -> dict[str, float]:
-    scores = trial.scores or scorer.scores(trial.captions)
-    return {name: scores[name] for name in ("BLEU-4", "METEOR", "ROUGE-L", "CIDEr") if name in scores}
+    scores = trial.scores or scorer.coco.scores(trial.captions)
+    return {
+        name: scores[name]
+        for name in ("BLEU-4", "METEOR", "ROUGE-L", "CIDEr")
+        if name in scores and name not in scorer.coco.meaningless
+    }
 
 
 def _training_words(run: "OpenRun | None") -> list[list[str]] | None:
     if not (run and run.has_training):
         return None
-    training = Scorer(run.data.training_references(), run.data.language).references
+    training = Scorer(run.data.summary().references, run.data.language).coco.references
     return [text.split() for texts in training.values() for text in texts]
 
 
@@ -117,7 +128,7 @@ def _of_other_clips(captions: Mapping[str, str]) -> dict[str, dict[str, str]]:
 
 
 def _control(name: str, captions: Mapping[str, str], scorer: Scorer, own: np.ndarray) -> dict[str, Any]:
-    cider = scorer.cider_by_clip(captions)
+    cider = scorer.coco.by_clip(captions, "CIDEr")
     change = difference(cider[None], own[None], same_seeds=True)
     return {"name": name, "CIDEr": float(cider.mean()), "difference": asdict(change)}
 

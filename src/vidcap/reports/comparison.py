@@ -2,21 +2,21 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 
 from vidcap.core.clip import Clip
 from vidcap.errors import VidcapError, require
-from vidcap.evaluation.measures import MEASURES, parse_measures
-from vidcap.metrics.by_clip import BY_CLIP, ClipScorer
-from vidcap.metrics.scoring import Scorer
+from vidcap.evaluation.scorer import Scorer
+from vidcap.metrics.by_clip import pseudo_values
 from vidcap.reports.markup import one_line
 from vidcap.reports.statistics import Difference, Scores, difference
 from vidcap.reports.trials import PredictionFiles, Trial, read_systems
 
 SHOWN = ("BLEU-4", "METEOR", "ROUGE-L", "CIDEr")
+PERPLEXITY = "Perplexity"
 
 
 @dataclass
@@ -33,9 +33,21 @@ class Row:
         self.name, self.baseline = one_line(self.name), one_line(self.baseline)  # a file's name may hold anything
 
     def values(self, metric: str) -> list[float]:
-        if metric in MEASURES:
-            return self.by_clip[metric].mean(1).tolist() if metric in self.by_clip else []
-        return [trial.scores[metric] for trial in self.trials if trial.scores and metric in trial.scores]
+        if metric not in self.by_clip:
+            return []
+        if metric not in SHOWN:
+            return self.by_clip[metric].mean(1).tolist()
+        return [trial.scores[metric] for trial in self.trials if trial.scores]
+
+    @property
+    def lead(self) -> str:
+        """The metric that figures show. One clip has no CIDEr."""
+        return "CIDEr" if "CIDEr" in self.by_clip else "ROUGE-L"
+
+    @property
+    def has_seeds(self) -> bool:
+        """A method's scores say little of it without several seeds. A file of predictions is what it is."""
+        return len(self.trials) > 1 or self.trials[0].folder is None
 
     @property
     def seeds(self) -> list[int | None]:
@@ -71,26 +83,51 @@ def rows_of_paths(paths: Sequence[Path], split: str, files: PredictionFiles | No
     return [Row(name, trials, baseline) for name, trials in systems.items()]
 
 
-def compare(rows: Sequence[Row], partial: bool = False) -> None:
-    """Fill in the rows. Those with one baseline must have been scored alike, on the same clips."""
-    for group in _by_baseline(rows):
-        _score(group, partial)
-        _find_differences(group)
+def compare(
+    rows: Sequence[Row],
+    partial: bool = False,
+    measures: Sequence[str] = (),
+    videos: str | os.PathLike[str] | None = None,
+) -> list[str]:
+    """Fill in the rows, and return the notes for under their table.
 
-
-def add_measures(rows: Sequence[Row], names: Sequence[str], videos: str | os.PathLike[str] | None = None) -> list[str]:
-    """Add measures such as BERTScore to rows that have been compared. Returns the notes that name their models."""
+    Those with one baseline must have been scored alike, on the same clips.
+    """
     notes = []
-    for group in _by_baseline(rows) if names else ():
+    for group in _by_baseline(rows):
         trials = [trial for row in group for trial in row.trials]
-        clips = _clips_with_videos(trials, group[0].clips, videos)
-        for measure in parse_measures(names, trials[0].language):
-            scores = iter(measure.by_clip([trial.captions for trial in trials], clips))
-            for row in group:
-                row.by_clip[measure.name] = np.stack([next(scores) for _ in row.trials])
-            notes.append(measure.note([row.name for row in group if row.trials[0].is_built_on(measure.model)]))
+        references = _common_references(trials, partial)
+        clips = _clips_with_videos(trials, list(references), videos) if measures else []
+        # A run does not measure METEOR on its validation clips.
+        metrics = [name for name in SHOWN if name != "METEOR" or all(name in (each.scores or SHOWN) for each in trials)]
+        scorer = Scorer(references, trials[0].language, [*metrics, *measures], clips)
+        by_clip = scorer.by_clip([trial.captions for trial in trials]) | _perplexities(trials, list(references))
+        for trial in trials:
+            if not (trial.scores and len(trial.references) == len(references) and {*scorer.metrics} <= {*trial.scores}):
+                trial.scores = scorer.coco.scores(trial.captions, scorer.metrics)
+
+        start = 0
+        for row in group:
+            row.clips = list(references)
+            row.by_clip = {metric: values[start : start + len(row.trials)] for metric, values in by_clip.items()}
+            start += len(row.trials)
         _find_differences(group)
+        for measure in scorer.measures:
+            notes.append(measure.note([row.name for row in group if row.trials[0].is_built_on(measure.model)]))
+        notes += scorer.notes
     return list(dict.fromkeys(notes))
+
+
+def _perplexities(trials: Sequence[Trial], clips: Sequence[str]) -> dict[str, Scores]:
+    """Each clip's contribution, if all the models were surprised by the same tokens."""
+    if not all(trial.tokens and trial.tokens == trials[0].tokens and trial.surprise for trial in trials):
+        return {}
+    counts = np.array([[trial.surprise[clip] for clip in clips] for trial in trials])  # (trials, clips, 2)
+    if len(clips) < 2 or (counts[..., 1] != counts[0, :, 1]).any():
+        return {}
+    return {
+        PERPLEXITY: np.stack([pseudo_values(lambda sums: np.exp(sums[:, 0] / sums[:, 1]), each) for each in counts])
+    }
 
 
 def _clips_with_videos(
@@ -116,32 +153,11 @@ def _find_differences(group: Sequence[Row]) -> None:
             row.differences = _differences(row, baseline)
 
 
-def _score(rows: Sequence[Row], partial: bool) -> None:
-    """Score every trial on the clips that all have, as a whole and clip by clip."""
-    trials = [trial for row in rows for trial in row.trials]
-    scorer = Scorer(_common_references(trials, partial), trials[0].language)
-    clip_scorer = ClipScorer(scorer)
-
-    for row in rows:
-        by_seed = []
-        for trial in row.trials:
-            if trial.scores is None:
-                trial.scores = scorer.scores(trial.captions)
-            elif len(trial.references) > len(scorer.references):
-                trial.scores = scorer.scores(trial.captions, [metric for metric in SHOWN if metric in trial.scores])
-            # A run does not measure METEOR on its validation clips.
-            by_seed.append(clip_scorer(trial.captions, [metric for metric in BY_CLIP if metric in trial.scores]))
-
-        row.clips = list(scorer.references)
-        for metric in BY_CLIP:
-            if all(metric in scores for scores in by_seed):
-                row.by_clip[metric] = np.stack([scores[metric] for scores in by_seed])
-
-
 def _differences(row: Row, baseline: Row) -> dict[str, Difference]:
     same_seeds = row.seeds == baseline.seeds
     metrics = [metric for metric in row.by_clip if metric in baseline.by_clip]
-    return {metric: difference(row.by_clip[metric], baseline.by_clip[metric], same_seeds) for metric in metrics}
+    found = {metric: difference(row.by_clip[metric], baseline.by_clip[metric], same_seeds) for metric in metrics}
+    return {metric: replace(each, has_seeds=row.has_seeds and baseline.has_seeds) for metric, each in found.items()}
 
 
 def _common_references(trials: Sequence[Trial], partial: bool) -> dict[str, list[str]]:

@@ -2,26 +2,24 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from vidcap.config.lightning_cli import ExperimentCLI
 from vidcap.core.batch import Batch, Clips, Needs
 from vidcap.core.devices import announce, default_device
 from vidcap.core.progress import progress
-from vidcap.decoding.ensemble import Member, members_of
-from vidcap.errors import require
-from vidcap.inference import load_model
+from vidcap.core.run import Run
+from vidcap.decoding.ensemble import Member
 from vidcap.metrics.cider import CiderD, Frequencies
 from vidcap.readers.ids import without_suffix
-from vidcap.runs.decode import Scoring
-from vidcap.runs.folder import RunFolder
-from vidcap.runs.lightning_cli import ExperimentCLI
-from vidcap.runs.reopening import experiment_of_run, folder_of
+from vidcap.runs.reopening import experiment_of_run
 from vidcap.text.words import tokenize
-from vidcap.trained.model import ENSEMBLE
+from vidcap.trained.model import TrainedModel
 
 N_BEST = 5
 NEIGHBOURS = 10
@@ -32,28 +30,21 @@ Captions = dict[str, str]
 class OpenRun:
     """A run's model, with the search and the clips that it was scored with."""
 
-    def __init__(self, folder: RunFolder, split: str) -> None:
-        source = folder.path if folder.has_trained else folder.record.get("model")
-        require(source, f"{folder.path}: holds no model of its own")
-        cli = ExperimentCLI(experiment_of_run(folder.path))
-        options, self.data, self.split = cli.model, cli.datamodule, split
-        self.model = load_model(str(source), options.trust)
-        self.partners = [load_model(other, options.trust) for other in options.ensemble_with]
-        self.search = replace(options.search, frequencies=self.model.search.frequencies)
-        self.chosen, self.device = folder.results["chosen"], default_device()
+    def __init__(self, run: Run, split: str, trust: bool = False) -> None:
+        cli = ExperimentCLI(experiment_of_run(run, trust=trust))
+        self.data, self.split, self.device = cli.datamodule, split, default_device()
+        self.model = TrainedModel.load(run.path, trust)
+        self.search = self.model.search
 
-        inputs = folder.record.get("inputs", {})
-        trained = folder_of(self.model.path) if self.model.path and self.model.path.is_file() else None
+        inputs, trained = run.record.get("inputs", {}), Run.holding(run.checkpoint)
         trained_on = trained.record.get("inputs", {}) if trained else {}
         self.has_training = "train clips" in trained_on and trained_on.get("val clips") == inputs.get("val clips")
-        self.data.learner = Scoring(Needs(training=self.has_training, vocabulary=False))
-        self.data.setup("fit" if self.has_training else "decode")
-        unchanged = self.data.corpus.fingerprints().get(split) == inputs.get(f"{split} clips")
-        require(unchanged, f"{folder.path}: its {split} clips have changed since it was scored")
-
+        self.data.learner = SimpleNamespace(needs=Needs(training=self.has_training, vocabulary=False))
+        self.data.setup("fit" if self.has_training else "score")
+        run.check(
+            {name: value for name, value in self.data.inputs().items() if name != "train clips"}, accept_code=True
+        )
         announce("Analysing", self.device)
-        for model in (self.model, *self.partners):
-            model.captioner.to(self.device)
 
     @torch.no_grad()
     def n_best(self) -> dict[str, list[tuple[str, float]]]:
@@ -80,11 +71,7 @@ class OpenRun:
         return progress(self.data.plain_batches(self.split), label, "batch", total=total)
 
     def _members(self, clips: Clips) -> list[Member]:
-        clips, captioner = clips.to(self.device), self.model.captioner
-        if self.chosen != ENSEMBLE:
-            return members_of(captioner, [int(self.chosen.removeprefix("decoder"))], clips)
-        own = members_of(captioner, range(len(captioner.decoders)), clips)
-        return own + [member for partner in self.partners for member in partner.members(clips)]
+        return self.model.members(clips.to(self.device))
 
     @torch.no_grad()
     def _with_frames(self, order: Callable[[int], Tensor]) -> Captions:

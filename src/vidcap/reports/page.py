@@ -2,16 +2,16 @@
 
 import csv
 import io
+import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import jinja2
 
-from vidcap.core.ahead import map_ahead
 from vidcap.core.clip import Clip
-from vidcap.core.files import write_json, write_text
-from vidcap.core.progress import progress
+from vidcap.core.files import without_paths, write_outputs
+from vidcap.core.progress import map_ahead, progress
 from vidcap.reports.markup import spreadsheet
 from vidcap.reports.thumbnails import thumbnails
 
@@ -20,18 +20,17 @@ FRAMES = 4
 
 def write_analysis(analysis: Mapping[str, Any], clips: Sequence[Clip], folder: Path, pictured: int) -> Path:
     """The `pictured` worst clips and as many best ones get their frames."""
-    write_json(folder / "analysis.json", analysis)
-    write_text(folder / "clips.csv", _as_csv(analysis["clips"]))
-
     cider = {row["id"]: row["scores"]["CIDEr"] for row in analysis["clips"]}
     ranked = sorted(clips, key=lambda clip: cider[clip.id])
     chosen = [clip for place, clip in enumerate(ranked) if place < pictured or place >= len(ranked) - pictured]
     strips = progress(map_ahead(lambda clip: thumbnails(clip, FRAMES), chosen), "Reading frames", total=len(chosen))
-    frames = [[clip.id, strip] for clip, strip in zip(chosen, strips, strict=True)]
+    frames = [[without_paths(clip.id), strip] for clip, strip in zip(chosen, strips, strict=True)]
 
     loader = jinja2.FileSystemLoader(Path(__file__).parent)
     environment = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined)
-    write_text(folder / "analysis.html", environment.get_template("page.html").render(frames=frames, **analysis))
+    page = environment.get_template("page.html").render(frames=frames, **without_paths(dict(analysis)))
+    values = json.dumps(analysis, indent=1, ensure_ascii=False)
+    write_outputs(folder, {"analysis.json": values, "clips.csv": _as_csv(analysis["clips"]), "analysis.html": page})
     return folder / "analysis.html"
 
 

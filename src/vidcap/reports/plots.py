@@ -29,7 +29,7 @@ def figures(comparison: Comparison) -> dict[str, bytes]:
     """By title."""
     with rc_context(_STYLE):
         drawn = {
-            "Difference in CIDEr from the baseline": _differences(comparison),
+            f"Difference in {comparison.rows[0].lead} from the baseline": _differences(comparison),
             "Training, averaged over seeds": _curves(comparison),
             "Consistency distance and CIDEr of each epoch's captions": _consistency(comparison),
         }
@@ -37,7 +37,7 @@ def figures(comparison: Comparison) -> dict[str, bytes]:
 
 
 def _differences(comparison: Comparison) -> Figure | None:
-    rows = [row for row in comparison.rows if row.differences]
+    rows = [row for row in comparison.rows if row.differences and len(row.clips) > 1]
     if not rows:
         return None
 
@@ -45,7 +45,7 @@ def _differences(comparison: Comparison) -> Figure | None:
     axes = figure.subplots()
     axes.axvline(0, color="0.6", linewidth=1)
     for place, row in enumerate(rows):
-        found = row.differences["CIDEr"]
+        found = row.differences[row.lead]
         axes.errorbar(found.mean, place, xerr=found.high - found.mean, fmt="o", color=_verdict(found), capsize=3)
     axes.set_yticks(range(len(rows)), [row.name for row in rows])
     axes.set(ylim=(len(rows) - 0.4, -0.6), xlabel="95% interval; grey where it is inconclusive")

@@ -7,7 +7,7 @@ import jinja2
 import numpy as np
 
 from vidcap.core.clip import Clip
-from vidcap.core.files import write_text
+from vidcap.core.files import without_paths, write_outputs
 from vidcap.reports import tables
 from vidcap.reports.comparison import Comparison, Row, first_row_of_each_run
 from vidcap.reports.plots import figures
@@ -20,30 +20,28 @@ REFERENCES = 5
 
 
 def write_report(comparison: Comparison, folder: Path) -> Path:
-    write_text(folder / "table.md", tables.as_markdown(comparison))
-    write_text(folder / "table.csv", tables.as_csv(comparison))
-    write_text(folder / "table.tex", tables.as_latex(comparison))
-
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
     template = environment.from_string(Path(__file__).with_name("report.html").read_text(encoding="utf-8"))
     header, *rows = tables.cells(comparison)
     html = template.render(
         title=comparison.title,
+        lead=comparison.rows[0].lead,
         header=header,
         rows=rows,
         legend=tables.legend(comparison),
         figures={title: inline("svg+xml", svg) for title, svg in figures(comparison).items()},
         clips=_clips(comparison),
     )
-    write_text(folder / "report.html", html)
+    texts = {"md": tables.as_markdown, "csv": tables.as_csv, "tex": tables.as_latex}
+    write_outputs(folder, {f"table.{kind}": write(comparison) for kind, write in texts.items()} | {"report.html": html})
     return folder / "report.html"
 
 
 def _clips(comparison: Comparison) -> list[dict[str, Any]]:
     """Those on which the rows' CIDEr is farthest apart, both over all seeds and in the first, which is shown."""
     rows = [row for row in comparison.rows if row.clips == comparison.rows[0].clips]
-    over_seeds = np.ptp([row.by_clip["CIDEr"].mean(0) for row in rows], axis=0)
-    in_first_seed = np.ptp([row.by_clip["CIDEr"][0] for row in rows], axis=0)
+    over_seeds = np.ptp([row.by_clip[row.lead].mean(0) for row in rows], axis=0)
+    in_first_seed = np.ptp([row.by_clip[row.lead][0] for row in rows], axis=0)
     farthest_first = np.argsort(-np.minimum(over_seeds, in_first_seed), kind="stable")
 
     details = _details(rows, comparison.split)
@@ -67,14 +65,17 @@ def _clip(index: int, rows: list[Row], details: dict[str, dict[str, Any]]) -> di
     for name, by_clip in details.items():
         known = by_clip.get(clip, {})
         if known.get("video") and not frames:
-            frames = thumbnails(Clip(clip, "", video=Path(known["video"]), segment=known.get("segment")), FRAMES)
+            frames = thumbnails(
+                Clip(clip, "", video=Path(known["video"]), segment=known.get("segment"), content=known.get("content")),
+                FRAMES,
+            )
         if "frame_weights" in known:
             masks[name] = known["frame_weights"]
 
     return {
-        "id": clip,
+        "id": without_paths(clip),
         "frames": frames,
-        "captions": [(row.name, row.trials[0].captions[clip], row.by_clip["CIDEr"][0, index]) for row in rows],
+        "captions": [(row.name, row.trials[0].captions[clip], row.by_clip[row.lead][0, index]) for row in rows],
         "references": rows[0].trials[0].references[clip][:REFERENCES],
         "masks": masks,
     }

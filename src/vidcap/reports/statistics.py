@@ -14,12 +14,13 @@ class Difference:
     mean: float
     low: float
     high: float
+    has_seeds: bool = True  # False if a training run's luck is not in the interval
 
     @property
     def conclusive(self) -> bool:
         """A difference that a table shows as 0.0 is none: equal systems can differ by rounding, with no variance."""
         excludes_zero = self.low > 0 or self.high < 0
-        return excludes_zero and round(self.mean, 1) != 0
+        return self.has_seeds and excludes_zero and round(self.mean, 1) != 0
 
 
 def difference(ours: Scores, theirs: Scores, same_seeds: bool, level: float = 0.95) -> Difference:

@@ -10,12 +10,12 @@ from typing import Any
 
 from tabulate import tabulate
 
-from vidcap.evaluation.measures import MEASURES
+from vidcap.evaluation.scorer import MEASURES
 from vidcap.reports import markup
-from vidcap.reports.comparison import SHOWN, Comparison, Row
+from vidcap.reports.comparison import PERPLEXITY, SHOWN, Comparison, Row
 from vidcap.reports.statistics import Difference
 
-WITH_INTERVAL = ("BLEU-4", "METEOR", "CIDEr", *MEASURES)  # the CSV file has ROUGE-L's too
+WITH_INTERVAL = ("BLEU-4", "METEOR", "CIDEr", *MEASURES, PERPLEXITY)  # the CSV file has ROUGE-L's too
 CSV_COLUMNS = (
     *("system", "metric", "seeds", "clips", "mean", "sd"),
     *("baseline", "difference", "low", "high", "paper", "seen_in_training"),
@@ -32,7 +32,9 @@ class Cell:
 
 def cells(comparison: Comparison) -> list[list[Cell]]:
     """The header, then the rows."""
-    metrics = [metric for metric in (*SHOWN, *MEASURES) if any(row.values(metric) for row in comparison.rows)]
+    metrics = [
+        metric for metric in (*SHOWN, *MEASURES, PERPLEXITY) if any(row.values(metric) for row in comparison.rows)
+    ]
     intervals = [metric for metric in WITH_INTERVAL if metric in metrics]
     header = ["", "Seeds", "Clips", *metrics, *(f"Δ {metric}" for metric in intervals)]
 
@@ -58,37 +60,43 @@ def _clips(row: Row) -> Cell:
 
 def _score(row: Row, metric: str, rivals: list[Row]) -> Cell:
     values = row.values(metric)
-    cell = Cell("-")
+    cell, digits = Cell("-"), _digits(metric)
     if values:
-        mean = _rounded_mean(values)
-        others = [_rounded_mean(rival.values(metric)) for rival in rivals if rival.values(metric)]
-        cell = Cell(f"{mean:.1f}", best=bool(others) and mean >= max(others))
+        mean = _rounded_mean(values, digits)
+        others = [_rounded_mean(rival.values(metric), digits) for rival in rivals if rival.values(metric)]
+        cell = Cell(
+            f"{mean:.{digits}f}", best=bool(others) and mean == (min if metric == PERPLEXITY else max)(mean, *others)
+        )
     if len(values) > 1:
-        cell.text += f" ± {statistics.stdev(values):.1f}"
+        cell.text += f" ± {statistics.stdev(values):.{digits}f}"
     if metric in row.paper:
         cell.text += f" ({row.paper[metric]:.1f})"
     return cell
 
 
-def _rounded_mean(values: list[float]) -> float:
-    return round(statistics.mean(values), 1)
+def _digits(metric: str) -> int:
+    return 2 if metric == PERPLEXITY else 1
+
+
+def _rounded_mean(values: list[float], digits: int) -> float:
+    return round(statistics.mean(values), digits)
 
 
 def _difference(row: Row, metric: str) -> Cell:
     if metric in row.differences:
-        return Cell(_interval(row.differences[metric]), signed=True)
+        return Cell(_interval(row.differences[metric], _digits(metric)), signed=True)
     return Cell("baseline" if row.name == row.baseline else "-")
 
 
-def _interval(found: Difference) -> str:
+def _interval(found: Difference, digits: int = 1) -> str:
     numbers = []
     for value in (found.mean, found.low, found.high):
-        if round(value, 1) != 0:
-            numbers.append(f"{value:+.1f}")
+        if round(value, digits) != 0:
+            numbers.append(f"{value:+.{digits}f}")
         elif found.conclusive:
             numbers.append(f"{value:+.1g}")  # the digit that keeps zero out of the interval
         else:
-            numbers.append("0.0")
+            numbers.append(f"{0:.{digits}f}")
 
     mean, low, high = numbers
     star = " *" if found.conclusive else ""
@@ -102,8 +110,8 @@ def legend(comparison: Comparison) -> list[str]:
         "baseline, with a 95% interval over clips and seeds. Without a * the result is inconclusive: the interval "
         "includes zero, or the difference rounds to it."
     ]
-    if any(len(row.trials) == 1 for row in comparison.rows):
-        lines.append("With one seed, an interval leaves out the variation between training runs, and is too narrow.")
+    if not all(row.has_seeds for row in comparison.rows):
+        lines.append("A method with one seed gets no *, as its interval is over clips alone.")
 
     for row in comparison.rows:
         if row.seen_in_training:
@@ -167,7 +175,7 @@ def as_csv(comparison: Comparison) -> str:
 
 def records(rows: Sequence[Row]) -> list[dict[str, Any]]:
     """One for each row and metric."""
-    return [_record(row, metric) for row in rows for metric in (*SHOWN, *MEASURES) if row.values(metric)]
+    return [_record(row, metric) for row in rows for metric in (*SHOWN, *MEASURES, PERPLEXITY) if row.values(metric)]
 
 
 def _record(row: Row, metric: str) -> dict[str, Any]:

@@ -6,6 +6,7 @@ import io
 from PIL import Image
 
 from vidcap.core.clip import Clip
+from vidcap.video.identity import video_digests
 from vidcap.video.reader import UnreadableVideo, read_frames
 
 
@@ -14,8 +15,8 @@ def inline(kind: str, content: bytes) -> str:
 
 
 def thumbnails(clip: Clip, count: int) -> list[str]:
-    """None of a clip whose video cannot be read, as a run may have come from another machine."""
-    if clip.video is None:
+    """None of a clip whose video has changed or cannot be read, as a run may have come from another machine."""
+    if not (clip.video and clip.video.exists()) or clip.content not in (None, video_digests([clip]).get(clip.video)):
         return []
     try:
         frames = read_frames(clip.video, count, clip.segment)

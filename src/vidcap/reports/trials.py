@@ -1,25 +1,19 @@
 """Reading the systems to compare: from run folders, folders of runs, and files of predictions."""
 
 import functools
-import json
-import logging
 import os
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from vidcap.core.clip import Clip
-from vidcap.core.files import digest
-from vidcap.errors import VidcapError, require, some
+from vidcap.core.run import Run
+from vidcap.errors import VidcapError, require
 from vidcap.metrics.scoring import check_language, scoring_method
 from vidcap.readers.columns import Named
 from vidcap.readers.predictions import References, read_predictions, read_references
 from vidcap.readers.videos import VideoIndex
-from vidcap.runs.folder import RunFolder
-from vidcap.runs.measuring import backbones_of, scored_clips
-
-log = logging.getLogger(__name__)
+from vidcap.runs.measuring import backbones_of, clip_details, read_captions, scored_clips
 
 
 @dataclass
@@ -35,9 +29,11 @@ class Trial:
     listed_clips: int = 0
     seen_in_training: int | None = None  # how many of its clips the model was trained on, if that is known
     seed: int | None = None
-    folder: RunFolder | None = None
+    folder: Run | None = None
     split: str = "test"
     categories: dict[str, str] = field(default_factory=dict)  # by clip, where a file of references gives them
+    surprise: dict[str, tuple[float, int]] = field(default_factory=dict)  # by clip: at its references, and their tokens
+    tokens: str | None = None  # a hash of the vocabulary, without which no two perplexities can be compared
 
     def clips(self, videos: str | os.PathLike[str] | None = None) -> list[Clip]:
         """In the order of their ids. Their files are those under `videos`, or else those that the run had."""
@@ -57,9 +53,10 @@ class Trial:
         return self.folder is not None and model in backbones_of(self.folder)
 
 
-def trial_of_run(folder: RunFolder, split: str, system: str | None = None) -> Trial:
-    seed = folder.record["settings"]["seed"]
+def trial_of_run(folder: Run, split: str, system: str | None = None) -> Trial:
+    seed = folder.settings["seed"]
     results = folder.results
+    require(folder.fitted, f"{folder.path}: its training has not finished; the command that started it carries on")
     if split not in results:
         hint = "; try --split val" if "val" in results else ""
         raise VidcapError(f"{folder.path}: has no {split} scores{hint}")
@@ -71,12 +68,16 @@ def trial_of_run(folder: RunFolder, split: str, system: str | None = None) -> Tr
         if len(results["systems"]) > 1:
             predictions = f"predictions.{system}"
 
-    references_path = folder.split_file(split, "references")
-    references = read_references(references_path)
+    captions = {clip: texts[0] for clip, texts in read_captions(folder, split, predictions).items()}
+    details, name = clip_details(folder, split), system or results.get("chosen")
     return Trial(
         origin=str(folder.path),
-        captions=read_predictions(folder.split_file(split, predictions), references, references_path),
-        references=references,
+        captions=captions,
+        references=read_captions(folder, split, "references"),
+        surprise={
+            clip: (known["surprise"][name], known["tokens"]) for clip, known in details.items() if "tokens" in known
+        },
+        tokens=results.get("tokens"),
         language=results["language"],
         scoring=results["scoring"],
         scores=scores,
@@ -98,13 +99,15 @@ class PredictionFiles:
     partial: bool = False
     columns: Named | None = None  # of the references
     prediction_columns: Named | None = None
+    by_line: bool = False
 
     @functools.cached_property
     def references(self) -> References:
         return read_references(self.references_path, self.language, self.split, self.columns)
 
     def trial(self, path: Path) -> Trial:
-        captions = read_predictions(path, self.references, self.references_path, self.partial, self.prediction_columns)
+        pairing = self.references, self.references_path, self.partial, self.prediction_columns
+        captions = read_predictions(path, *pairing, by_line=self.by_line, language=self.language)
         check_language(list(captions.values()), self.language, path)
         return Trial(
             origin=str(path),
@@ -134,45 +137,14 @@ def read_systems(paths: Sequence[Path], split: str, files: PredictionFiles | Non
             systems[str(path)] = _System(path.stem, [files.trial(path)])
             continue
 
-        for folder in runs_in(path):
-            system = systems.setdefault(_all_but_the_seed(folder), _System(folder.record["name"]))
+        for folder in Run.all_in(path):
+            system = systems.setdefault(folder.arm, _System(folder.record["name"]))
             trial = trial_of_run(folder, split)
             is_new = all(trial.seed != other.seed for other in system.trials)
             require(is_new, f"{folder.path}: this run and seed are given twice")
             system.trials.append(trial)
 
     return _by_name(list(systems.values()))
-
-
-def runs_in(path: Path) -> list[RunFolder]:
-    """A folder stands for the runs that were trained in it. Further scores of a model must be named themselves."""
-    if RunFolder(path).exists:
-        return [RunFolder(path)]
-
-    found = [RunFolder(record.parent) for record in sorted(path.glob("*/run.json"))]
-    require(found, f"{path}: holds no runs")
-    trained = [folder for folder in found if not _only_scores(folder)]
-    if not trained:  # such as the folder of a study's decode arm
-        return found
-
-    left_out = [folder.path.name for folder in found if folder not in trained]
-    if left_out:
-        log.info("%s: left out %s, which `vidcap test` or `decode` wrote; name one to compare it", path, some(left_out))
-    return trained
-
-
-def _only_scores(folder: RunFolder) -> bool:
-    """Whether the folder holds the scores of a model that was trained elsewhere."""
-    return folder.is_retest or "decoded" in folder.record["settings"]
-
-
-def _all_but_the_seed(folder: RunFolder) -> str:
-    settings = {key: value for key, value in folder.record["settings"].items() if key != "seed"}
-    if "decoded" in settings:
-        settings["decoded"] = True  # each seed has a model of its own
-    text = json.dumps(settings, sort_keys=True)
-    text = re.sub(r"seed\d+-[0-9a-f]{8}", "", text)  # a shared warm-up has a folder for each seed
-    return digest([folder.record["name"], text])
 
 
 def _by_name(systems: list[_System]) -> dict[str, list[Trial]]:

@@ -1,13 +1,15 @@
-"""How a system words its captions, beside how the references do."""
+"""How a system words its captions, beside how the references do, and what those score against each other."""
 
 import statistics
 from collections import Counter
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from vidcap.text.words import STOP_WORDS
+import numpy as np
+from numpy.typing import NDArray
 
-Words = Sequence[str]
+from vidcap.metrics.cider import CiderD, Frequencies, Words
+from vidcap.text.words import STOP_WORDS
 
 # English words that hardly ever end a sentence. Others, such as "on" and "with", often do in real captions.
 DANGLING = frozenset(("a", "an", "the", "and", "or", "of", "is", "are", "his", "their", "its", "while", "to"))
@@ -62,3 +64,24 @@ def missed(caption: Words, references: Sequence[Words]) -> list[str]:
 def commonest(by_clip: Sequence[Words]) -> list[dict[str, Any]]:
     counts = Counter(word for words in by_clip for word in words)
     return [{"word": word, "clips": count} for word, count in counts.most_common(LISTED_WORDS)]
+
+
+CLIPS_AT_ONCE = 200
+
+
+def human_level(references: Sequence[Sequence[Words]]) -> NDArray[np.float64]:
+    """The mean for each clip, times 100, with the word weights that a model's score has. NaN with one reference."""
+    frequencies = Frequencies.count(references)
+    parts = [references[start : start + CLIPS_AT_ONCE] for start in range(0, len(references), CLIPS_AT_ONCE)]
+    return 100 * np.concatenate([_against_the_others(part, frequencies) for part in parts])
+
+
+def _against_the_others(references: Sequence[Sequence[Words]], frequencies: Frequencies) -> NDArray[np.float64]:
+    """CIDEr is a mean over references, so a sentence's match with itself can be taken out of it."""
+    counts = np.array([len(texts) for texts in references])
+    clip = np.repeat(np.arange(len(references)), counts)
+    sentences = [words for texts in references for words in texts]
+    with_all = CiderD(references, frequencies)(sentences, clip.tolist()) * counts[clip]
+    with_itself = CiderD([[words] for words in sentences], frequencies)(sentences)
+    pairs = np.where(counts > 1, counts * (counts - 1), np.nan)
+    return np.bincount(clip, with_all - with_itself) / pairs

@@ -1,20 +1,23 @@
 """Saving the best and the latest checkpoint."""
 
 import io
+import itertools
 import logging
-import math
 import time
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import pytorch_lightning as pl
 import torch
-from pytorch_lightning.callbacks import Checkpoint
+from pytorch_lightning.callbacks import Checkpoint, StochasticWeightAveraging
 from pytorch_lightning.plugins.io import TorchCheckpointIO
 
-from vidcap.core.checkpoint_files import BEST, LAST, read_checkpoint
+from vidcap.core.checkpoint_files import read_checkpoint
 from vidcap.core.files import replacing
-from vidcap.errors import require
+from vidcap.core.migrations import checkpointing_state
+from vidcap.core.run import BEST, LAST, Run
+from vidcap.evaluation.evaluator import PERPLEXITY, Outcome, merit
+from vidcap.methods.evaluation import LATEST, Evaluation
 from vidcap.runs.signals import Signals
 
 AGREE_EVERY = 10  # steps between the processes' votes on saving, each of which waits for the device
@@ -40,20 +43,37 @@ class Checkpoints(Checkpoint):
     Lightning's `ModelCheckpoint` writes its `last.ckpt` only with a new best.
     """
 
-    def __init__(self, folder: Path, minutes: float, monitor: str, signals: Signals) -> None:
-        self.folder, self.seconds, self.monitor, self.signals = folder, 60 * minutes, monitor, signals
-        self.best = -math.inf
-        self.resumes_own = True  # false if training starts from a checkpoint whose best score is not this run's
+    def __init__(self, run: Run, minutes: float, evaluation: Evaluation | None, signals: Signals) -> None:
+        """Without an `evaluation`, the best checkpoint is that with the highest `val/accuracy`."""
+        self.run, self.seconds, self.evaluation, self.signals = run, 60 * minutes, evaluation, signals
+        self.best: tuple[float, ...] | None = None
         self.validated_step: int | None = None
+        self.resumes_own = True  # false if training starts from a checkpoint whose best weights this run lacks
+        self.is_training = False
+        if evaluation:
+            evaluation.on_scores.append(self._on_scores)
 
     def state_dict(self) -> dict[str, Any]:
-        return {"best": self.best}
+        monitor = self.evaluation and self.evaluation.monitor
+        return {"best": self.best, "validated_step": self.validated_step, "monitor": monitor}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self.best = state_dict["best"] if self.resumes_own else -math.inf
+        if self.resumes_own:
+            state = checkpointing_state(state_dict)
+            self.best, self.validated_step = state["best"], state["validated_step"]
+            if self.evaluation and self.best:
+                self.evaluation.monitor = state["monitor"]
+
+    def on_save_checkpoint(self, trainer: pl.Trainer, module: pl.LightningModule, checkpoint: dict[str, Any]) -> None:
+        """So that a copy of `last.ckpt` can be gone on from."""
+        keys = ("settings", "inputs", "code", "accepted_code")
+        if trainer.is_global_zero:
+            checkpoint["vidcap_run"] = {key: value for key, value in self.run.record.items() if key in keys}
 
     def on_fit_start(self, trainer: pl.Trainer, module: pl.LightningModule) -> None:
-        require(self.best == -math.inf or (self.folder / BEST).exists(), lost_best(self.folder))
+        self.is_training = True
+        if self.best:
+            assert self.run.checkpoint  # which says so if it is gone
 
     def on_train_start(self, trainer: pl.Trainer, module: pl.LightningModule) -> None:
         self.saved_at = time.monotonic()
@@ -66,7 +86,6 @@ class Checkpoints(Checkpoint):
     def on_train_batch_end(
         self, trainer: pl.Trainer, module: pl.LightningModule, outputs: Any, batch: Any, batch_idx: int
     ) -> None:
-        _validate_if_last(trainer, batch_idx)
 
         # Resuming from here would skip a validation that is due, or lose accumulated gradients.
         if trainer.is_last_batch or trainer.should_stop or _validation_follows(trainer, batch_idx):
@@ -79,16 +98,28 @@ class Checkpoints(Checkpoint):
         elif trainer.world_size == 1 or trainer.global_step % AGREE_EVERY == 0:
             self._save_last(trainer, self.seconds)
 
+    def _on_scores(self, trainer: pl.Trainer, split: str, outcome: Outcome) -> None:
+        """At once, since a callback that averages weights takes them out again as the validation ends."""
+        if self.is_training and self.evaluation and not trainer.sanity_checking:
+            scores, monitor = outcome.scores[outcome.chosen], self.evaluation.monitor
+            shown = {name: scores[name] for name in ("CIDEr", monitor, PERPLEXITY) if name in scores}
+            self._offer(trainer, (trainer.global_step,) if monitor == LATEST else merit(scores, monitor), shown)
+
+    def _offer(self, trainer: pl.Trainer, worth: tuple[float, ...], shown: dict[str, float]) -> None:
+        self.validated_step = step = trainer.global_step
+        epoch = trainer.current_epoch + (trainer.state.fn == "fit")
+        scores = ", ".join(f"{name} {value:.4g}" for name, value in shown.items())
+        log.info("Epoch %d, step %d: validation %s", epoch, step, scores)
+        if self.best is None or worth > self.best:
+            self.best = worth
+            trainer.save_checkpoint(self.run.path / BEST, weights_only=True)
+
     def on_validation_end(self, trainer: pl.Trainer, module: pl.LightningModule) -> None:
         if trainer.state.fn != "fit" or trainer.sanity_checking:
             return
-        self.validated_step = step = trainer.global_step
-        score = float(trainer.callback_metrics[f"val/{self.monitor}"])
-        log.info("Epoch %d, step %d: validation %s %.4g", trainer.current_epoch + 1, step, self.monitor, score)
-        if score > self.best:
-            self.best = score
-            trainer.save_checkpoint(self.folder / BEST, weights_only=True)
-
+        if not self.evaluation:
+            accuracy = float(trainer.callback_metrics["val/accuracy"])
+            self._offer(trainer, (accuracy,), {"accuracy": accuracy})
         within_epoch = not (trainer.is_last_batch or trainer.should_stop)
         if within_epoch and (trainer.fit_loop.batch_idx + 1) % trainer.accumulate_grad_batches == 0:
             self._save_last(trainer, self.seconds)
@@ -96,18 +127,30 @@ class Checkpoints(Checkpoint):
     def on_train_epoch_end(self, trainer: pl.Trainer, module: pl.LightningModule) -> None:
         self._save_last(trainer, 0)
 
-    def on_train_end(self, trainer: pl.Trainer, module: pl.LightningModule) -> None:
-        if self.validated_step not in (None, trainer.global_step):
-            log.warning(
-                "Training was stopped at step %d, but last validated at step %d; the later weights are only in %s",
-                trainer.global_step,
-                self.validated_step,
-                self.folder / LAST,
-            )
+    def finish(self, trainer: pl.Trainer, module: pl.LightningModule) -> None:
+        """After `fit`: validate the final weights, if that has not been done, so that they can become the best."""
+        if any(isinstance(each, StochasticWeightAveraging) for each in cast(Any, trainer).callbacks):
+            self.best = self.validated_step = None  # it puts in its average as training ends, and that is the model
+        is_due = trainer.global_step not in (0, self.validated_step)
+        if self.evaluation and is_due and trainer.limit_val_batches:
+            self._validate(self.evaluation, trainer, module)
+        if self.best is None:
+            trainer.save_checkpoint(self.run.path / BEST, weights_only=True)
+        elif is_due and trainer.is_global_zero and (self.run.path / LAST).exists():  # for a run that goes on from it
+            last = read_checkpoint(self.run.path / LAST)
+            last["callbacks"][self.state_key] = self.state_dict()
+            AtomicIO().save_checkpoint(last, self.run.path / LAST)
+        self.is_training = False
 
-    def save_if_never_validated(self, trainer: pl.Trainer) -> None:
-        if self.best == -math.inf:
-            trainer.save_checkpoint(self.folder / BEST, weights_only=True)
+    def _validate(self, evaluation: Evaluation, trainer: pl.Trainer, module: pl.LightningModule) -> None:
+        device, loader = trainer.strategy.root_device, cast(Any, trainer).datamodule.val_dataloader()
+        evaluation.begin(trainer, module.to(device).eval(), "val", fitting=True)
+        for batch in itertools.islice(loader, limited(len(loader), trainer.limit_val_batches)):
+            evaluation.evaluator.update(batch.to(device))
+        values = evaluation.end(trainer, module, "val")
+        for logger in trainer.loggers:
+            logger.log_metrics(values, trainer.global_step - 1)
+        module.cpu()
 
     def _save_last(self, trainer: pl.Trainer, after_seconds: float) -> None:
         """If that long has passed since the last time, or a signal has come."""
@@ -117,16 +160,14 @@ class Checkpoints(Checkpoint):
             stop = trainer.strategy.reduce_boolean_decision(stop, all=False)
             due = trainer.strategy.reduce_boolean_decision(due, all=False)
         if due or stop:
-            trainer.save_checkpoint(self.folder / LAST, weights_only=False)
+            trainer.save_checkpoint(self.run.path / LAST, weights_only=False)
             self.saved_at = time.monotonic()
         self.signals.saved = stop
 
 
-def lost_best(folder: Path) -> str:
-    return (
-        f"{folder / BEST} is gone, and other weights would be reported in its place; restore it, pass --fresh, "
-        f"or go on from the latest weights in a new folder with ckpt_path={folder / LAST} run_dir=NEW"
-    )
+def limited(batches: int, limit: float) -> int:
+    """Under one of the trainer's `limit_*_batches`."""
+    return min(batches, limit) if isinstance(limit, int) else int(batches * limit)
 
 
 def _begin_next_epoch_if_resumed(trainer: pl.Trainer) -> None:
@@ -151,13 +192,3 @@ def _validation_follows(trainer: pl.Trainer, batch_idx: int) -> bool:
         return (earlier_batches + batch_idx + 1) % trainer.val_check_batch == 0
     in_this_epoch = (trainer.current_epoch + 1) % trainer.check_val_every_n_epoch == 0
     return in_this_epoch and (batch_idx + 1) % trainer.val_check_batch == 0
-
-
-def _validate_if_last(trainer: pl.Trainer, batch_idx: int) -> None:
-    """Have the final weights validated, whatever the interval. Otherwise they could not become the best."""
-    ends_last_epoch = trainer.is_last_batch and trainer.current_epoch + 1 == trainer.max_epochs
-    if trainer.global_step == trainer.max_steps or (ends_last_epoch and not _validation_follows(trainer, batch_idx)):
-        trainer.should_stop = True
-        trainer.val_check_batch = 1  # as `should_stop` counts for nothing before `min_epochs`
-    if trainer.should_stop and trainer.check_val_every_n_epoch is not None:
-        trainer.check_val_every_n_epoch = 1

@@ -3,43 +3,52 @@
 from pathlib import Path
 from typing import Any
 
-from vidcap.config.yaml_files import read_yaml
 from vidcap.core.clip import Clip
 from vidcap.core.files import read_own_json, write_json
-from vidcap.evaluation.measures import parse_measures
+from vidcap.core.parts import flattened
+from vidcap.core.run import Run
+from vidcap.evaluation.scorer import Scorer, parse_measures
 from vidcap.readers.ids import without_suffix
-from vidcap.readers.predictions import read_predictions, read_references
-from vidcap.runs.folder import RunFolder
-from vidcap.runs.settings import flattened
 
 
-def add_measures(folder: RunFolder, names: list[str] | None) -> None:
+def add_measures(run: Run, names: list[str] | None) -> None:
     """For the run's own captions of the test clips, or of the validation clips if it has no others."""
-    results = folder.results
+    results = run.results
     split = next((split for split in ("test", "val") if split in results), None)
     if not (names and split):
         return
-
-    clips = scored_clips(folder, split)
-    references = {clip.id: clip.captions for clip in clips}
-    captions = read_predictions(folder.split_file(split, "predictions"), references, folder.path)
-    for measure in parse_measures(names, results["language"]):
-        about = {"model": measure.model, "own_backbone": measure.model in backbones_of(folder)}
+    captions, clips = {clip: texts[0] for clip, texts in read_captions(run, split).items()}, scored_clips(run, split)
+    for name, measure in zip(names, parse_measures(names, results["language"]), strict=True):
+        about = {"model": measure.model, "own_backbone": measure.model in backbones_of(run)}
         known = results.setdefault("measures", {})
-        if known.get(measure.name) != about or measure.name not in results[split]:
+        # Format 1 had other definitions of both measures.
+        if known.get(measure.name) != about | {"version": 2} or measure.name not in results[split]:
             results.get("val", {}).pop(measure.name, None)  # which may be by another model
-            results[split][measure.name] = float(measure.by_clip([captions], clips).mean())
-            known[measure.name] = about
-            write_json(folder.path / "results.json", results)
+            results[split] |= Scorer({clip.id: clip.captions for clip in clips}, results["language"], [name], clips)(
+                captions
+            )
+            known[measure.name] = about | {"version": 2}
+            write_json(run.path / "results.json", results)
 
 
-def scored_clips(folder: RunFolder, split: str) -> list[Clip]:
+def read_captions(run: Run, split: str, what: str = "predictions") -> dict[str, list[str]]:
+    """One of its own files, by clip."""
+    captions: dict[str, list[str]] = {}
+    for entry in read_own_json(run.split_file(split, what)):
+        captions.setdefault(without_suffix(entry["image_id"]), []).append(entry["caption"])
+    return captions
+
+
+def clip_details(run: Run, split: str) -> dict[str, dict[str, Any]]:
+    return {without_suffix(clip): known for clip, known in run.clip_details(split).items()}
+
+
+def scored_clips(run: Run, split: str) -> list[Clip]:
     """With their references, and their videos where the run had them, in the order of their ids."""
-    details = clip_details(folder, split)
-    clips = []
-    for name, references in sorted(read_references(folder.split_file(split, "references")).items()):
+    details, clips = clip_details(run, split), []
+    for name, references in sorted(read_captions(run, split, "references").items()):
         known = details.get(name, {})
-        clip = Clip(name, split, references, category=known.get("category"))
+        clip = Clip(name, split, references, category=known.get("category"), content=known.get("content"))
         if known.get("video") and Path(known["video"]).exists():
             clip.video = Path(known["video"])
         if known.get("segment"):
@@ -48,17 +57,11 @@ def scored_clips(folder: RunFolder, split: str) -> list[Clip]:
     return clips
 
 
-def clip_details(folder: RunFolder, split: str) -> dict[str, dict[str, Any]]:
-    """What the run wrote about each clip, under the name that its references are read by."""
-    file = folder.split_file(split, "clips")
-    return {without_suffix(clip): known for clip, known in (read_own_json(file) if file.exists() else {}).items()}
-
-
-def backbones_of(folder: RunFolder) -> set[str]:
+def backbones_of(folder: Run) -> set[str]:
     """The pretrained models that the run's captioner is built on."""
     from vidcap.features.sources import make_recipes
 
-    config = read_yaml(folder.path / "config.yaml")
+    config = folder.config
     model, data = config["model"]["init_args"], config["data"]["init_args"]
     sources = {name: spec for name, spec in (data.get("features") or {"appearance": "image"}).items() if spec}
     models = {value for key, value in flattened(make_recipes(sources, 1)).items() if key.endswith(".model")}

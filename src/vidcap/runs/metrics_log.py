@@ -45,7 +45,7 @@ def _read(path: Path) -> tuple[list[Row], list[str]]:
 
 
 def _row(cells: list[str]) -> Row:
-    step, key, *rest_of_key, value = cells  # release 0.1.0 did not quote a comma in a key
+    step, key, *rest_of_key, value = cells  # run folders of format 1 may have a comma in a key without quotes
     return int(step), ",".join([key, *rest_of_key]), float(value)
 
 

@@ -1,88 +1,146 @@
-"""The callback that writes a run's inputs, predictions and scores to its folder and its loggers."""
+"""The callback that writes a run's inputs, captions and scores to its folder and its loggers."""
 
-from collections.abc import Iterable
-from pathlib import Path
+import logging
+from collections.abc import Collection
+from typing import Any
 
 import pytorch_lightning as pl
-import torch
+from pytorch_lightning.loggers import WandbLogger
 
-from vidcap.core.files import digest_files, write_json
+from vidcap.core.clip import Clip
+from vidcap.core.files import digest, without_paths, write_json
+from vidcap.core.run import FORMAT
 from vidcap.data_modules import CaptionDataModule
-from vidcap.evaluation.masks import frame_weights
-from vidcap.methods import CaptionModule
-from vidcap.runs.folder import RunFolder
-from vidcap.runs.results import log_scores, note_clips, write_predictions, write_scores
-from vidcap.trained.locations import is_hub_name, weights_file
+from vidcap.errors import require, some
+from vidcap.evaluation.evaluator import Outcome
+from vidcap.methods.evaluation import Evaluation
+from vidcap.metrics.scoring import scoring_method
+from vidcap.readers.predictions import write_captions
+from vidcap.runs.finding import Start, inputs_of
+from vidcap.video.identity import video_digests
+from vidcap.video.reader import UnreadableVideo, read_frames
 
+TABLE_CLIPS = 40
+COLLAPSE_CLIPS = 20  # fewer say too little
+COLLAPSE_SHARE = 0.2  # of the references' own variety. Published systems on MSR-VTT have 0.25 to 0.5
 
-def input_hashes(data: CaptionDataModule, models: Iterable[str | None]) -> dict[str, str]:
-    """Of the clips that are set up, and of other models' weights. A model that has been deleted since is left out."""
-    inputs = {f"{split} clips": value for split, value in data.corpus.fingerprints().items()}
-    for source in filter(None, models):
-        if Path(source).expanduser().exists() or is_hub_name(source):
-            file = weights_file(source)
-            inputs[source] = digest_files([file])[file]
-    return inputs
+log = logging.getLogger(__name__)
 
 
 class Recording(pl.Callback):
-    def __init__(self, folder: RunFolder, model: CaptionModule, data: CaptionDataModule) -> None:
-        self.folder, self.model, self.data = folder, model, data
-
-    def check_inputs(self, processes: int | None) -> None:
-        """`processes` is None unless they are about to train."""
-        inputs = input_hashes(self.data, self.model.other_models)
-        if processes:
-            inputs["number of processes"] = str(processes)
-        self.folder.check_inputs(inputs)
+    def __init__(self, start: Start, data: CaptionDataModule, evaluation: Evaluation) -> None:
+        self.start, self.run, self.data, self.evaluation = start, start.run, data, evaluation
+        evaluation.on_predictions.append(self._write_predictions)
+        evaluation.on_scores.append(self._write_scores)
 
     def setup(self, trainer: pl.Trainer, module: pl.LightningModule, stage: str) -> None:
-        if trainer.is_global_zero:
-            self.check_inputs(trainer.world_size if stage == "fit" else None)
-            note_clips(self.folder, self.data)
-
-    # Callbacks run before the module's own hook, which scores. So captions survive a failure of Java.
-    def on_validation_epoch_end(self, trainer: pl.Trainer, module: pl.LightningModule) -> None:
-        if trainer.state.fn != "fit":
-            self._write_predictions(trainer, "val")
-
-    def on_test_epoch_end(self, trainer: pl.Trainer, module: pl.LightningModule) -> None:
-        self._write_predictions(trainer, "test")
-
-    def on_validation_end(self, trainer: pl.Trainer, module: pl.LightningModule) -> None:
-        outcome = self.model.outcome
-        if not trainer.is_global_zero or trainer.sanity_checking or not outcome:
+        if not trainer.is_global_zero:
             return
-        if trainer.state.fn == "fit":
-            entry = {"CIDEr": outcome.scores[outcome.chosen]["CIDEr"], "captions": outcome.captions[outcome.chosen]}
-            write_json(self.folder.path / "validations" / f"step{trainer.global_step:08}.json", entry)
-        else:
-            self._write_scores(trainer, "val")
-
-    def on_test_end(self, trainer: pl.Trainer, module: pl.LightningModule) -> None:
-        if trainer.is_global_zero:
-            self._write_scores(trainer, "test")
-
-    def _write_predictions(self, trainer: pl.Trainer, split: str) -> None:
-        outcome = self.model.evaluator.predictions()
-        if trainer.is_global_zero:
-            write_predictions(self.folder, split, outcome, self.data.corpus.splits[split].clips, self._masks(split))
-
-    @torch.no_grad()
-    def _masks(self, split: str) -> dict[str, list[float]]:
-        masks: dict[str, list[float]] = {}
-        if self.model.masker and self.model.masker.reads_captions:
-            for batch in self.data.plain_batches(split):
-                batch = batch.to(self.model.device)
-                assert batch.captions is not None
-                masks |= frame_weights(self.model.encode(batch.clips, batch.captions)[1], batch)
-        return masks
-
-    def _write_scores(self, trainer: pl.Trainer, split: str) -> None:
-        model, outcome = self.model, self.model.outcome
-        assert outcome
-        trained_on = model.trained_on | model.evaluator.partners_trained_on()
-        write_scores(
-            self.folder, split, outcome, self.data, trained_on, step=model.batches_done, figures=model.diagnostics
+        inputs = inputs_of(self.start.experiment, self.data)
+        before = self.start.origin.get("inputs", {})
+        changed = [name for name, value in inputs.items() if before.get(name, value) != value]
+        require(
+            not changed,
+            f"{self.start.path} was trained on other data ({some(changed)}), and its vocabulary and best weights go "
+            f"with that; start a new training from its weights with model.init_from={self.start.path}",
         )
-        log_scores(trainer.loggers, self.folder, split, outcome, self.data.corpus.splits[split].clips)
+        if stage == "fit":
+            inputs["number of processes"] = str(trainer.world_size)
+        self.run.check(inputs, accept_code=True)
+        self.run.note_inputs(inputs)
+
+        # A later start that only scores will not read the training clips.
+        account, new = self.run.record.get("account", {}), self.data.corpus.account()
+        account |= new | {"missing": account.get("missing", {}) | new["missing"]}
+        self.run.note(account=account, places=self.run.record.get("places", {}) | self.start.experiment.places)
+
+    def _clips(self, split: str, outcome: Outcome) -> list[Clip]:
+        return [clip for clip in self.data.corpus.splits[split].clips if clip.id in outcome.references]
+
+    def _write_predictions(self, trainer: pl.Trainer, split: str, outcome: Outcome) -> None:
+        if not (trainer.is_global_zero and self.evaluation.model):
+            return
+        write_captions(self.run.split_file(split, "predictions"), outcome.captions[outcome.chosen])
+        write_captions(self.run.split_file(split, "references"), outcome.references)
+        for system, captions in outcome.captions.items() if len(outcome.captions) > 1 else ():
+            write_captions(self.run.split_file(split, f"predictions.{system}"), captions)
+
+        clips = self._clips(split, outcome)
+        contents, details = video_digests(clips), {}
+        for clip in clips:
+            known = {
+                "content": clip.video and contents.get(clip.video),
+                "segment": clip.segment,
+                "category": clip.category,
+            }
+            details[clip.id] = {"video": clip.video and str(clip.video)} | outcome.details[clip.id]
+            details[clip.id] |= {key: value for key, value in known.items() if value}
+        write_json(self.run.split_file(split, "clips"), details)
+
+    def _write_scores(self, trainer: pl.Trainer, split: str, outcome: Outcome) -> None:
+        model, evaluator = self.evaluation.model, self.evaluation.evaluator
+        if not trainer.is_global_zero or trainer.sanity_checking:
+            return
+        if model is None:
+            entry = outcome.scores[outcome.chosen] | {"captions": outcome.captions[outcome.chosen]}
+            return write_json(self.run.path / "validations" / f"step{trainer.global_step:08}.json", entry)
+
+        self._write_predictions(trainer, split, outcome)  # as the scores may have chosen another decoder
+        coverage: dict[str, Any] = {"clips": len(outcome.references), "listed_clips": self.data.corpus.listed[split]}
+        coverage["seen_in_training"] = 0 if evaluator.knows_training else None
+        if evaluator.seen:
+            coverage["left_out_as_seen"] = len(evaluator.seen)
+        results = {"format": FORMAT, "systems": {}, **self.run.results, **self.run.record["account"]}
+        for system, scores in outcome.scores.items():
+            variety = {"distinct_captions": _distinct_share(outcome.captions[system].values())}
+            results["systems"].setdefault(system, {})[split] = scores | coverage | variety
+        results[split] = results["systems"][outcome.chosen][split]
+        results["figures"] = model.figures | results.get("figures", {}) | (outcome.figures if split == "val" else {})
+        results |= {"chosen": outcome.chosen, "step": model.batches}
+        results |= {"language": self.data.language, "scoring": scoring_method(self.data.language)}
+        results["tokens"] = digest([model.data.words, model.data.tokenizer, model.data.max_words])
+        write_json(self.run.path / "results.json", results)
+        self._warn_of_collapse(split, outcome)
+        self._log(trainer, split, outcome)
+
+    def _warn_of_collapse(self, split: str, outcome: Outcome) -> None:
+        captions = outcome.captions[outcome.chosen].values()
+        possible = _distinct_share([texts[0] for texts in outcome.references.values()])
+        if len(captions) >= COLLAPSE_CLIPS and _distinct_share(captions) < COLLAPSE_SHARE * possible:
+            log.warning(
+                "the captions have collapsed: only %d of the %d for the %s clips differ; see `vidcap analyse %s`",
+                *(len(set(captions)), len(captions), split, self.run.path),
+            )
+
+    def _log(self, trainer: pl.Trainer, split: str, outcome: Outcome) -> None:
+        results, prefix = self.run.results, "test" if split == "test" else "best_val"
+        values = {f"{prefix}/{name}": value for name, value in results[split].items() if value is not None}
+        for system, scores in outcome.scores.items():
+            values |= {f"{prefix}/{system}/{name}": value for name, value in scores.items()}
+        shows_clips = self.start.experiment.config.get("wandb", {}).get("log_captions", self.data.is_public)
+        for logger in trainer.loggers:
+            logger.log_metrics(values, results["step"])
+            if isinstance(logger, WandbLogger) and shows_clips:
+                logger.log_table(f"{prefix}/captions", *_caption_table(outcome, self._clips(split, outcome)))
+
+
+def _distinct_share(captions: Collection[str]) -> float:
+    return len(set(captions)) / len(captions)
+
+
+def _caption_table(outcome: Outcome, clips: list[Clip]) -> tuple[list[str], list[list[Any]]]:
+    others = list(outcome.captions) if len(outcome.captions) > 1 else []
+    rows = []
+    for clip in clips[:TABLE_CLIPS]:
+        captions = [outcome.captions[system][clip.id] for system in (outcome.chosen, *others)]
+        rows.append([without_paths(clip.id), _middle_frame(clip), *captions, "\n".join(clip.captions)])
+    return ["clip", "frame", "caption", *others, "references"], rows
+
+
+def _middle_frame(clip: Clip) -> Any:
+    import wandb
+
+    try:
+        return clip.video and wandb.Image(read_frames(clip.video, 1, clip.segment)[0], file_type="jpg")
+    except UnreadableVideo:  # possible with imported features
+        return None

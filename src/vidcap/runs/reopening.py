@@ -1,61 +1,126 @@
-"""From a run's folder back to its experiment."""
+"""From a run or a model back to an experiment."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from vidcap.config.experiment import Config, Experiment, load_experiment, make_importable, nested, parse_override
-from vidcap.errors import VidcapError, require
-from vidcap.runs.folder import RunFolder
-from vidcap.runs.identity import essentials, has_same_inputs, recorded_places
-from vidcap.runs.settings import paths_of
+from vidcap.config.experiment import Experiment, load_experiment
+from vidcap.config.merging import Config, nested
+from vidcap.core.code import foreign_classes
+from vidcap.core.parts import flattened, options_of
+from vidcap.core.run import Run
+from vidcap.core.settings import SEARCH_KEYS, paths_of
+from vidcap.decoding.search import SETTINGS
+from vidcap.errors import require, some
+from vidcap.features.sources import spec_of
+from vidcap.runs.finding import Start, has_same_inputs
+from vidcap.trained.model import ENSEMBLE, TrainedModel
+
+DECODING_KEYS = (*SEARCH_KEYS, "model.report", "model.perplexity_captions", "model.trust")
+DECODING_SECTIONS = ("data", "name", "run_dir", "wandb", "measures")
 
 
-def folder_of(run_or_checkpoint: str | Path) -> RunFolder | None:
-    """The run that is named, that holds the named checkpoint, or that is the only one in the named folder."""
-    path = Path(run_or_checkpoint).expanduser().absolute()
-    require(path.exists(), f"{run_or_checkpoint}: no such run folder or checkpoint")
-    if path.is_file():
-        holders = (RunFolder(parent) for parent in path.parents[:3])
-        return next((holder for holder in holders if holder.exists), None)
-    if RunFolder(path).exists:
-        return RunFolder(path)
+def experiment_of_run(run: Run, overrides: Sequence[Config] = (), trust: bool = False) -> Experiment:
+    """From any working directory. `run_dir` is that run's, unless the overrides make it another."""
+    trusted = run.import_code(trust or any(_by_key(each).get("model.trust") for each in overrides))
+    own = [{"run_dir": None}, *_relocations(run)]
+    if not trusted and "trust" in run.config["model"]["init_args"]:
+        own.append(nested("model.trust", False))  # a run cannot vouch for itself
+    experiment = load_experiment([run.config], [*own, *overrides])
+    if not has_same_inputs(run, experiment) or experiment.settings["data"] != run.settings["data"]:
+        experiment = load_experiment([run.config], [*own, *_for_other_data(run, experiment), *overrides])
 
-    runs = [RunFolder(record.parent) for record in sorted(path.glob("*/run.json"))]
-    runs = [run for run in runs if run.has_trained]
-    if len(runs) > 1:
-        raise VidcapError(f"{run_or_checkpoint}: holds {len(runs)} runs; name one, such as {runs[0].path}")
-    return runs[0] if runs else None
-
-
-def experiment_of_run(run: str | Path, overrides: Iterable[Config] = ()) -> Experiment:
-    """A run's experiment, from any working directory. `run_dir` is that run's unless the overrides make it another."""
-    folder = folder_of(run)
-    if not folder:
-        raise VidcapError(f"{run}: not in a run folder, so nothing says which data to use; pass --config too")
-    record, file = folder.record, str(folder.path / "config.yaml")
-    make_importable(record.get("import_path", []))
-
-    # Release 0.1.0 left `--key+=value` out of config.yaml.
-    own = [{"run_dir": None}, *map(parse_override, record["settings"].get("arguments", []))]
-    own += _relocations(folder, load_experiment([file], own))
-    experiment = load_experiment([file], [*own, *overrides])
-    experiment.import_path = list(dict.fromkeys([str(Path.cwd()), *record.get("import_path", [])]))
-
-    settings = essentials(experiment) | {"seed": experiment.seed}
-    if not folder.differences(settings) and has_same_inputs(folder, experiment, settings):
-        experiment.config["run_dir"] = experiment.config["run_dir"] or str(folder.path)
+    experiment.origin, experiment.trusted = str(run.path / "config.yaml"), trusted
+    experiment.import_path += run.record.get("import_path", []) if trusted else []
+    extra = {"weights": run.settings["weights"]} if run.only_scores else {}
+    if not Start(experiment, run, extra).conflicts() and has_same_inputs(run, experiment):
+        experiment.config["run_dir"] = experiment.config["run_dir"] or str(run.path)
     return experiment
 
 
-def _relocations(folder: RunFolder, experiment: Experiment) -> list[Config]:
+def _by_key(override: Config) -> Config:
+    return {key.replace(".init_args", ""): value for key, value in flattened(override).items()}
+
+
+def _follows_root(run: Run, key: str) -> bool:
+    places, written = run.record.get("places", {}), os.path.expanduser(paths_of(run.settings).get(key, ""))
+    from_root = os.path.realpath(Path(places.get("data.root", ""), written))
+    return key != "data.root" and not os.path.isabs(written) and from_root == places[key]
+
+
+def _relocations(run: Run) -> list[Config]:
     """Overrides for the paths that do not lead, from here, to where the run last found its inputs."""
-    places, written = recorded_places(folder, experiment), paths_of(folder.record["settings"])
+    written = paths_of(run.settings)
     overrides = []
-    for key, place in places.items():
-        path = os.path.expanduser(written.get(key, ""))
-        from_here, from_root = os.path.realpath(path), os.path.realpath(Path(places["data.root"], path))
-        follows_root = key != "data.root" and from_root == place
-        if os.path.exists(place) and from_here != place and not follows_root:
+    for key, place in run.record.get("places", {}).items():
+        from_here = os.path.realpath(os.path.expanduser(written.get(key, "")))
+        if os.path.exists(place) and from_here != place and not _follows_root(run, key):
             overrides.append(nested(key, place))
     return overrides
+
+
+def _for_other_data(run: Run, experiment: Experiment) -> list[Config]:
+    """Other videos do not go with the run's captions or feature files, and were not split for its training."""
+    places, options = run.record.get("places", {}), options_of(experiment.class_of("data"))
+    overrides = [nested("data.test_all", True)] if "test_all" in options else []
+    if places.get("data.root") == experiment.places["data.root"]:
+        return overrides if places.get("data.captions") != experiment.places.get("data.captions") else []
+    for key in places:
+        section, name, *rest = key.split(".")
+        if section == "data" and name in {*options} - {"root"} and not _follows_root(run, key):
+            overrides.append(
+                nested(".".join([section, name, *rest[:2]] if name == "features" else [section, name]), None)
+            )
+    return overrides
+
+
+def check_decoding_keys(overrides: Iterable[Config]) -> None:
+    """Refuse settings that only training could follow."""
+    refused = []
+    for key in (key for override in overrides for key in _by_key(override)):
+        if key.split(".")[0] not in DECODING_SECTIONS and ".".join(key.split(".")[:2]).rstrip("+") not in DECODING_KEYS:
+            refused.append(key)
+    require(not refused, f"decoding cannot change {some(refused)}; it takes data.*, {', '.join(DECODING_KEYS)}")
+
+
+def experiment_of_model(source: str, model: TrainedModel, overrides: Sequence[Config], trust: bool) -> Experiment:
+    """For `vidcap decode`: its run's, or one made of what it knows of itself. It has another name, and so folder."""
+    check_decoding_keys(overrides)
+    given = {key: value for override in overrides for key, value in override.items()}
+    if model.run:
+        experiment = experiment_of_run(model.run, overrides, trust)
+    else:
+        own = _own_config(source, model, trust)
+        names_data = any(_by_key(each).keys() & {"data", "data.class_path"} for each in overrides)
+        require(
+            names_data or "class_path" in own["data"],
+            f"{source}: does not say which data to use; add data.class_path=Folder data.root=FOLDER, or the like",
+        )
+        experiment = load_experiment([own], overrides)
+        if any(key in _by_key(each) for each in overrides for key in ("data.root", "data.captions")):
+            options = options_of(experiment.class_of("data"))
+            other = {"captions": None, "train_list": None, "test_all": True}
+            experiment = load_experiment(
+                [own], [{"data": {key: other[key] for key in other if key in options}}, *overrides]
+            )
+    experiment.config |= {"name": given.get("name") or f"{experiment.name}_decoded", "run_dir": given.get("run_dir")}
+    experiment.options("model")["trust"] |= trust
+    return experiment
+
+
+def _own_config(source: str, model: TrainedModel, trust: bool) -> Config:
+    options = {key: getattr(model.search, key) for key in SETTINGS} | model.architecture
+    options["report"] = ENSEMBLE if model.chosen == ENSEMBLE else "best_decoder"
+    config = {"name": Path(source).stem, "seed_everything": model.origin.get("seed", 0)}
+    config["model"] = {"class_path": "vidcap.methods.Supervised", "init_args": options}
+
+    data = model.origin.get("data") or {}
+    if not trust and foreign_classes({"data": data}):
+        data = {}
+    arguments = {key: value for key, value in data.get("init_args", {}).items() if key not in ("url", "unlabelled")}
+    features = {}
+    for name, recipe in model.data.recipes.items():  # with the export's own copies of local models
+        spec = (arguments.get("features") or {}).get(name)
+        features[name] = (spec if isinstance(spec, dict) else {"frames": recipe["clip_frames"]}) | spec_of(recipe)
+    arguments |= {"features": features, "frames": model.data.frames, "language": model.data.language}
+    return config | {"data": data | {"init_args": arguments}}

@@ -1,9 +1,12 @@
 """One start of a run: holds its folder, and fits and evaluates into it."""
 
 import logging
+import os
+import shutil
 import traceback
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,63 +14,61 @@ import pytorch_lightning as pl
 from pytorch_lightning.loggers import WandbLogger
 from pytorch_lightning.utilities.exceptions import MisconfigurationException
 
-from vidcap.config.experiment import Experiment
+from vidcap.config.lightning_cli import ExperimentCLI, one_line
 from vidcap.config.merging import as_list
-from vidcap.core.checkpoint_files import BEST, LAST
-from vidcap.core.code import code_digest
+from vidcap.config.optimizers import GivenOptimizers
 from vidcap.core.devices import announce
-from vidcap.errors import VidcapError, require
+from vidcap.core.files import replacing
+from vidcap.core.run import BEST, LAST, DamagedRecord, Run, weights_hash
+from vidcap.core.settings import is_shorter
+from vidcap.errors import VidcapError, require, some
+from vidcap.features.pretrained import trusting
 from vidcap.methods import CaptionModule
-from vidcap.runs.advice import check_monitors
-from vidcap.runs.checkpointing import AtomicIO, Checkpoints, lost_best
-from vidcap.runs.classes import completed
-from vidcap.runs.lightning_cli import ExperimentCLI, one_line
-from vidcap.runs.loggers import CsvLog, Rewinding
-from vidcap.runs.optimizers import GivenOptimizers
+from vidcap.methods.evaluation import Evaluation
+from vidcap.runs.checkpointing import AtomicIO, Checkpoints
+from vidcap.runs.finding import Start, mention_shorter_run
 from vidcap.runs.recording import Recording
 from vidcap.runs.signals import Signals
-from vidcap.runs.stages import ProgressLines, Stages
-from vidcap.runs.staleness import code_warnings
-from vidcap.runs.starting_points import copy_history, find_start, lengthens_a_run, mention_shorter_run
+from vidcap.runs.stages import CsvLog, ProgressLines, Rewinding, Stages
 from vidcap.runs.wandb_logging import log_model, wandb_logger
-
-log = logging.getLogger(__name__)
+from vidcap.trained.locations import is_hub_name, locate
+from vidcap.trained.model import ENSEMBLE, TrainedModel
 
 
 class Session:
-    """Finds the run's folder and builds its model, data and trainer. Nothing is written until it is `held`."""
+    """Builds a run's model, data and trainer. Nothing is written until it is `held`."""
 
-    def __init__(self, experiment: Experiment, training: bool, fresh: bool = False) -> None:
-        self.experiment, self.trains, self.fresh = experiment, training, fresh
-        self.config = {key: value for key, value in completed(experiment).items() if key != "ckpt_path"}
-        self.start = find_start(experiment, training)
-        self.folder = self.start.folder
-
-        self.cli = ExperimentCLI(experiment, self.folder.path)
+    def __init__(self, start: Start, fresh: bool = False, accept_code: bool = False) -> None:
+        self.start, self.run, self.experiment = start, start.run, start.experiment
+        self.fresh, self.accept_code = fresh, accept_code
+        self.config = {key: value for key, value in self.experiment.config.items() if key != "ckpt_path"}
+        self.cli = ExperimentCLI(self.experiment, self.run.path)
         self.model, self.data = self.cli.model, self.cli.datamodule
-        self.makes_captions = isinstance(self.model, CaptionModule)
+        self.data.learner, self.data.is_rehearsal = self.model, bool(self.cli.trainer_options["fast_dev_run"])
+        self.trust = bool(self.experiment.options("model").get("trust"))
 
+        self.evaluation = Evaluation(self.config["monitor"]) if isinstance(self.model, CaptionModule) else None
         self.signals = Signals(as_list(self.cli.trainer_options["plugins"]))
-        self.stages = Stages(self.folder)
+        self.stages = Stages(self.run)
         minutes = self.config.get("checkpoint_minutes", 10)
-        monitor = "CIDEr" if self.makes_captions else "accuracy"
-        self.checkpoints = Checkpoints(self.folder.path, minutes, monitor, self.signals)
-        self.callbacks = self._callbacks()
+        self.checkpoints = Checkpoints(self.run, minutes, self.evaluation, self.signals)
         self.trainer = self.cli.build_trainer(
-            logger=[CsvLog(self.folder.path), *as_list(self.cli.trainer_options["logger"])],
-            default_root_dir=self.folder.path,
-            callbacks=self.callbacks,
+            logger=[CsvLog(self.run.path), *as_list(self.cli.trainer_options["logger"])],
+            default_root_dir=self.run.path,
+            callbacks=self._callbacks(),
             plugins=[AtomicIO()],
             enable_checkpointing=True,
         )
+        if self.evaluation:
+            Evaluation.of(self.trainer)
         self.main_process = self.stages.keeps_time = self.trainer.is_global_zero
         if self.trainer.local_rank > 0:
             logging.getLogger("vidcap").setLevel(logging.ERROR)
 
     def _callbacks(self) -> list[pl.Callback]:
         callbacks: list[pl.Callback] = [self.signals, self.stages, Rewinding(), self.checkpoints]
-        if self.makes_captions:
-            callbacks.insert(0, Recording(self.folder, self.model, self.data))
+        if self.evaluation:
+            callbacks = [self.evaluation, Recording(self.start, self.data, self.evaluation), *callbacks]
         if self.cli.trainer_options["enable_progress_bar"] is None and not self.cli.shows_bar:
             callbacks.append(ProgressLines())
         optimizer, scheduler = self.cli.class_spec("optimizer"), self.cli.class_spec("lr_scheduler")
@@ -76,35 +77,80 @@ class Session:
         return callbacks
 
     # With --fresh the other processes must not believe the folder, which the main one may not have emptied yet.
+
     @property
     def fitted(self) -> bool:
-        return not self.fresh and self.folder.fitted
+        return not self.fresh and self.run.fitted
 
     def finished(self, test: bool) -> bool:
-        return not self.fresh and self.folder.finished(test)
+        return not self.fresh and self.run.finished(test)
 
     @contextmanager
     def held(self) -> Iterator[None]:
-        """Lock and open the folder, and stop cleanly on a signal."""
-        with self.signals.handled(self.trainer), ExitStack() as stack:
+        """Lock and open the folder, fetch the data, and stop cleanly on a signal."""
+        with self.signals.handled(self.trainer), trusting(self.trust), ExitStack() as stack:
             if self.main_process:
-                stack.enter_context(self.folder.locked())
-                self.folder.open(self.config, self.start.settings, code_digest(self.start.settings), self.fresh)
-                self.folder.note(import_path=self.experiment.import_path)
+                stack.enter_context(self.run.locked())
+                self._open()
+                self.data.prepare_data()  # before other processes start, as they would time out waiting
             yield
+
+    def _open(self) -> None:
+        run, start = self.run, self.start
+        try:
+            if run.exists and not (self.fresh and run.only_scores):
+                self.check_settings()
+        except DamagedRecord:
+            if not self.fresh:
+                raise
+        if self.fresh:
+            run.set_aside()
+        elif run.exists and not (run.has_trained or run.results):
+            run.forget()
+        if not run.exists:
+            known: dict[str, Any] = {"settings": start.settings, "places": self.experiment.places}
+            known["arms_of_models"] = self._arms_of_models()
+            if start.path and "weights" in start.extra:
+                holder = Run.holding(start.path)
+                known["model"] = os.path.relpath(start.path.resolve(), run.path.resolve())
+                known["fitted"] = holder.fitted if holder else True
+            run.begin(self.config, self.experiment.trusted, **known)
+        run.check(accept_code=self.accept_code)
+        run.note(import_path=self.experiment.import_path)
+
+    def check_settings(self) -> None:
+        changed = self.start.conflicts()
+        require(
+            changed != ["weights"] or not self.run.only_scores,
+            f"{self.run.path}: its scores are not of {self.start.path} as it is now; pass --fresh",
+        )
+        remedy = "choose another run_dir"
+        if is_shorter(self.run.settings, self.start.settings):
+            remedy += f", and add ckpt_path={self.run.path} to go on from this one"
+        what = "a trained run" if "weights" in changed else f"a run with another {some(changed)}"
+        require(not changed, f"{self.run.path}: holds {what}; {remedy}")
+
+    def _arms_of_models(self) -> dict[str, str]:
+        """Of the other models that it reads, by which `compare` knows the seeds of one arm."""
+        models = {key: place for key, place in self.experiment.places.items() if key.startswith("model.")}
+        paths = {key: locate(place) for key, place in models.items() if os.path.exists(place) or is_hub_name(place)}
+        arms = {}
+        for key, path in (paths | dict.fromkeys(self.start.extra.keys() & {"weights"}, self.start.path)).items():
+            assert path
+            holder = Run.holding(path) if path.is_file() else None
+            arms[key] = f"{holder.arm} {path.name}" if holder else weights_hash(path)
+        return arms
 
     @contextmanager
     def working(self) -> Iterator[None]:
         """Log to W&B and keep time, and say in one line what Lightning has against the settings."""
         with ExitStack() as stack:
-            if self.main_process:
-                self._note_changed_code()
-                if self.trains and not (self.folder.path / LAST).exists() and lengthens_a_run(self.start):
-                    copy_history(self.start)
             stack.callback(self.stages.finish)
-            if self.main_process and self._wants_wandb():
-                logger = stack.enter_context(wandb_logger(self.folder, self.config))
-                self.trainer.loggers = [*self.trainer.loggers, *as_list(logger)]
+            if self.main_process:
+                self.run.note_code()
+                if self._wants_wandb():
+                    logger = stack.enter_context(wandb_logger(self.run, self.config))
+                    self.trainer.loggers = [*self.trainer.loggers, *as_list(logger)]
             announce("Preparing features", self.trainer.strategy.root_device)
             try:
                 yield
@@ -113,56 +159,67 @@ class Session:
                     raise
                 raise VidcapError(f"{self.experiment.origin}: trainer: {one_line(error)}") from error
 
-    def _note_changed_code(self) -> None:
-        """Weights that two versions of the code have trained are those of neither."""
-        for warning in code_warnings(self.folder):
-            log.warning("%s", warning)
-            if not self.folder.fitted:
-                self.folder.note(code="mixed" if self.folder.has_trained else code_digest(self.start.settings))
-
     def _wants_wandb(self) -> bool:
         given = self.cli.trainer_options["logger"]
         has_own = any(isinstance(logger, WandbLogger) for logger in as_list(given))
-        return not (given is False or has_own or self.cli.trainer_options["fast_dev_run"])
+        return not (given is False or has_own or self.data.is_rehearsal)
 
     def fit(self) -> None:
-        if self.fitted:
-            return
-        check_monitors([*as_list(self.cli.trainer_options["callbacks"]), *self.callbacks])
         if self.main_process:
-            (self.folder.path / "results.json").unlink(missing_ok=True)  # any scores so far are of earlier weights
-        last = self.folder.path / LAST
-        checkpoint: Path | None
-        if not self.fresh and last.exists():
-            checkpoint = last
-        else:
-            checkpoint = self.start.checkpoint
-            self.checkpoints.resumes_own = lengthens_a_run(self.start)
+            (self.run.path / "results.json").unlink(missing_ok=True)  # any scores so far are of earlier weights
+        checkpoint: Path | None = self.run.path / LAST
+        if self.fresh or not (self.run.path / LAST).exists():
+            checkpoint = self.start.path
+            self.checkpoints.resumes_own = self._take_over_history()
             if not checkpoint and not self.fresh:
-                mention_shorter_run(self.experiment, self.start)
-
+                mention_shorter_run(self.start)
         self.trainer.fit(self.model, datamodule=self.data, ckpt_path=checkpoint)
-        self.checkpoints.save_if_never_validated(self.trainer)
+        self.checkpoints.finish(self.trainer, self.model)
         if self.main_process:
-            self.folder.note(fitted=True)
+            self.run.note(fitted=True)
         self.trainer.strategy.barrier()
         self.signals.after_training()
 
+    def _take_over_history(self) -> bool:
+        """From the run whose last checkpoint this one goes on from, so that its best weights may stay the best."""
+        earlier = self.start.path.parents[1] if self.start.path else None
+        if not (earlier and self.start.path == earlier / LAST and (earlier / BEST).exists()):
+            return False
+        for file in (earlier / BEST, earlier / "metrics.csv", *earlier.glob("validations/*.json")):
+            if self.main_process and file.exists():
+                with replacing(self.run.path / file.relative_to(earlier)) as temporary:
+                    shutil.copyfile(file, temporary)
+        return True
+
+    def load_model(self) -> None:
+        """From now on the run's checkpoint is scored, with the experiment's search."""
+        assert self.evaluation
+        is_own = "weights" not in self.start.extra
+        path = self.run.checkpoint if is_own else self.start.path
+        assert path
+        model = TrainedModel.load(path, self.trust or (is_own and self.experiment.trusted))
+        model.check_architecture(self.model.architecture)
+        model.check_data(replace(self.data.outline(), sizes=model.data.sizes))
+        model.search = replace(self.model.search, frequencies=model.search.frequencies)
+        model.trust, model.run = self.trust, None
+        if path.is_file() or self.model.options.ensemble_with:  # an export keeps its own
+            model.partner_sources = self.model.options.ensemble_with or []
+        if model.sentence_model != self.model.needs.sentence_model:
+            model.masker = None
+        if model.chosen == ENSEMBLE and self.model.options.report != ENSEMBLE:  # then validation chooses
+            model.chosen = self.run.results.get("chosen", ENSEMBLE)
+        self.evaluation.model = model
+
     def evaluate(self, stage: str) -> Any:
         """`stage` is `validate`, `test` or `predict`."""
-        checkpoint = self.folder.path / BEST
-        if self.start.checkpoint and not self.trains:
-            checkpoint = self.start.checkpoint
-        require(checkpoint.exists(), lost_best(self.folder.path))
         options = {} if stage == "predict" else {"verbose": False}
-        return getattr(self.trainer, stage)(self.model, datamodule=self.data, ckpt_path=checkpoint, **options)
+        return getattr(self.trainer, stage)(self.model, datamodule=self.data, **options)
 
     def log_model_if_asked(self) -> None:
-        if not (self.main_process and self.config.get("wandb", {}).get("log_model")):
-            return
-        for logger in self.trainer.loggers:
-            if isinstance(logger, WandbLogger):
-                log_model(logger.experiment, self.folder)
+        if self.main_process and self.config.get("wandb", {}).get("log_model"):
+            for logger in self.trainer.loggers:
+                if isinstance(logger, WandbLogger):
+                    log_model(logger.experiment, self.run)
 
 
 def _raised_by_lightning(error: BaseException) -> bool:

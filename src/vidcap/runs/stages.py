@@ -1,21 +1,26 @@
-"""Telling the user what a run is doing: its stage and device, its progress, and where the time went."""
+"""What a run is doing: its stage and device, its progress, its `metrics.csv`, and where the time went."""
 
 import time
+from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import pytorch_lightning as pl
+from pytorch_lightning.loggers import Logger
+from pytorch_lightning.utilities import rank_zero_only
 from tqdm import tqdm
 
 from vidcap.core.devices import announce
 from vidcap.core.files import write_json
 from vidcap.core.progress import progress
-from vidcap.runs.folder import RunFolder
+from vidcap.core.run import Run
+from vidcap.runs.metrics_log import append_to_log, rewind_log
 
 
 class Stages(pl.Callback):
     """Announces each stage, and adds up the seconds of each over all starts of the run."""
 
-    def __init__(self, folder: RunFolder) -> None:
+    def __init__(self, folder: Run) -> None:
         self.folder = folder
         self.keeps_time = False  # only the main process does
         self.stage: str | None = "features"
@@ -95,3 +100,43 @@ class ProgressLines(pl.Callback):
         for bar in vars(self).values():
             if isinstance(bar, tqdm):
                 bar.close()
+
+
+class CsvLog(Logger):
+    """One row for each value. Lightning's `CSVLogger` would delete the file on resuming.
+
+    As the first logger it also decides where a profiler or a user's `ModelCheckpoint` writes: under
+    `save_dir/name`, which keeps their `last.ckpt` clear of the run's own.
+    """
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__()
+        self.path = folder / "metrics.csv"
+
+    @property
+    def save_dir(self) -> str:
+        return str(self.path.parent)
+
+    @property
+    def name(self) -> str:
+        return "lightning_logs"
+
+    @property
+    def version(self) -> str:
+        return ""
+
+    def log_hyperparams(self, *_: Any, **__: Any) -> None:
+        """They are in `config.yaml`."""
+
+    @rank_zero_only
+    def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
+        append_to_log(self.path, [(step or 0, key, float(value)) for key, value in metrics.items()])
+
+
+class Rewinding(pl.Callback):
+    """Forgets the logged steps that a resumed run is about to repeat."""
+
+    def on_train_start(self, trainer: pl.Trainer, module: pl.LightningModule) -> None:
+        for logger in trainer.loggers:
+            if isinstance(logger, CsvLog) and trainer.is_global_zero:
+                rewind_log(logger.path, trainer.global_step)

@@ -10,30 +10,22 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from vidcap.errors import VidcapError, require, unknown
-from vidcap.runs.folder import RunFolder
+from vidcap.core.files import digest, without_paths
+from vidcap.core.run import Run
+from vidcap.errors import VidcapError
 from vidcap.runs.metrics_log import read_log
 
 if TYPE_CHECKING:
     import wandb
     from pytorch_lightning.loggers import WandbLogger
 
-KEYS = ("project", "entity", "group", "job_type", "tags", "mode", "log_model")
-MODES = ("online", "offline", "disabled")
+LONGEST_NAME = 64  # of a group or job type that W&B takes
 FINISH_SECONDS = 600  # wandb's default is to wait for ever for a connection that has gone
+# The console, the command line and the environment all hold paths of this machine.
+PRIVATE: dict[str, Any] = {"console": "off", "x_disable_meta": True, "disable_git": True, "x_save_requirements": False}
 _STEP = "trainer/global_step"  # as Lightning's logger names it
 
 log = logging.getLogger(__name__)
-
-
-def check_wandb_keys(options: Mapping[str, Any]) -> None:
-    for key in options:
-        if key not in KEYS:
-            raise unknown("key of wandb", key, KEYS)
-    if options.get("mode") not in (None, *MODES):
-        raise unknown("wandb.mode", options["mode"], MODES)
-    log_model = options.get("log_model", False)
-    require(isinstance(log_model, bool), f"wandb.log_model is {log_model!r}, not true or false")
 
 
 def wandb_mode(options: Mapping[str, Any]) -> str:
@@ -60,7 +52,7 @@ def wandb_mode(options: Mapping[str, Any]) -> str:
 
 
 @contextmanager
-def wandb_logger(folder: RunFolder, config: dict[str, Any]) -> Iterator["WandbLogger | None"]:
+def wandb_logger(folder: Run, config: dict[str, Any]) -> Iterator["WandbLogger | None"]:
     """For the main process. Every start of a run logs under the same id."""
     os.environ["WANDB_DATA_DIR"] = str(folder.path / "wandb" / "data")  # or tables would land outside the run
     options = config.get("wandb", {})
@@ -79,7 +71,7 @@ def wandb_logger(folder: RunFolder, config: dict[str, Any]) -> Iterator["WandbLo
         _set_aside_unclosed(folder)
         run = _start(folder, config, mode)
         try:
-            folder.note(wandb_open=Path(run.dir).parent.name)
+            folder.note(wandb_open=Path(run.dir).parent.name if run.offline else None)
             _catch_up(run, folder)
             yield WandbLogger(experiment=run, save_dir=folder.path)
             exit_code = 0
@@ -90,7 +82,7 @@ def wandb_logger(folder: RunFolder, config: dict[str, Any]) -> Iterator["WandbLo
         wandb.teardown(exit_code)
 
 
-def log_model(run: "wandb.Run", folder: RunFolder) -> None:
+def log_model(run: "wandb.Run", folder: Run) -> None:
     """The run's best model, as `vidcap export` writes it."""
     import wandb
 
@@ -99,34 +91,35 @@ def log_model(run: "wandb.Run", folder: RunFolder) -> None:
     name = re.sub(r"[^\w.-]", "-", f"{folder.record['name']}-{run.id}", flags=re.ASCII)[-128:]
     artifact = wandb.Artifact(name, type="model")
     with tempfile.TemporaryDirectory() as scratch:
-        TrainedModel.load(folder.path).export(scratch)
-        artifact.add_dir(scratch, skip_cache=True)  # which copies the files
+        exported = TrainedModel.load(folder.path, trust=True).export(Path(scratch, "model"))
+        artifact.add_dir(str(exported), skip_cache=True)  # which copies the files
     run.log_artifact(artifact)
 
 
-def _start(folder: RunFolder, config: dict[str, Any], mode: str) -> "wandb.Run":
+def _start(folder: Run, config: dict[str, Any], mode: str) -> "wandb.Run":
     import wandb
 
     theirs = wandb.setup().settings
-    given = {key: value for key, value in config.get("wandb", {}).items() if key not in ("mode", "log_model")}
+    given = {key: value for key, value in config.get("wandb", {}).items() if not key.startswith(("mode", "log_"))}
     options = {
         "project": theirs.project or "vidcap",
-        "group": config["name"],
         **given,
-        "name": f"{config['name']}-seed{config['seed_everything']}",
+        "group": theirs.run_group or _shortened(given.get("group") or config["name"]),
+        "job_type": _shortened(given.get("job_type")),
+        "name": theirs.run_name or f"{config['name']}-seed{config['seed_everything']}",
         "id": theirs.run_id or folder.record["wandb_id"],
         "dir": folder.path,
-        "config": config,
+        "config": without_paths(config),
         "resume": "allow",  # offline too: `wandb sync` then adds each start's folder to the one before
     }
     run = None
     if mode == "online":
         try:
-            run = wandb.init(**options, settings={"finish_timeout": theirs.finish_timeout or FINISH_SECONDS})
+            run = wandb.init(**options, settings=PRIVATE | {"finish_timeout": theirs.finish_timeout or FINISH_SECONDS})
         except wandb.Error as error:
             _warn_offline(error)
     try:
-        run = run or wandb.init(**options, mode="offline", settings={"silent": True})
+        run = run or wandb.init(**options, mode="offline", settings=PRIVATE | {"silent": True})
     except (ValueError, wandb.Error) as error:
         raise VidcapError(f"W&B: {' '.join(str(error).split())[:300]}") from error
     run.define_metric(_STEP)
@@ -134,20 +127,22 @@ def _start(folder: RunFolder, config: dict[str, Any], mode: str) -> "wandb.Run":
     return run
 
 
-def _note_closed(folder: RunFolder) -> None:
+def _note_closed(folder: Run) -> None:
     steps = [step for step, _, _ in read_log(folder.path / "metrics.csv")]
     folder.note(wandb_open=None, wandb_step=max(steps, default=-1))
 
 
-def _set_aside_unclosed(folder: RunFolder) -> None:
+def _set_aside_unclosed(folder: Run) -> None:
     """The offline folder of a killed start may end in half a record, at which `wandb sync` gives up on the run."""
-    name = folder.record.get("wandb_open") or ""
-    path = folder.path / "wandb" / name
-    if name.startswith("offline-") and path.exists():
-        path.rename(path.with_name(f"killed-{name}"))  # it syncs only the folders named offline-*
+    if (name := folder.record.get("wandb_open")) and (folder.path / "wandb" / name).exists():
+        (folder.path / "wandb" / name).rename(folder.path / f"killed-{name}")
 
 
-def _catch_up(run: "wandb.Run", folder: RunFolder) -> None:
+def _shortened(name: str | None) -> str | None:
+    return name if not name or len(name) <= LONGEST_NAME else f"{name[: LONGEST_NAME - 9]}-{digest(name)[:8]}"
+
+
+def _catch_up(run: "wandb.Run", folder: Run) -> None:
     """Log again what came after W&B last closed its files, since a killed process loses the end of them."""
     logged_until = folder.record.get("wandb_step", -1)
     rows = [row for row in read_log(folder.path / "metrics.csv") if row[0] > logged_until]

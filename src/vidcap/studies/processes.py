@@ -2,16 +2,19 @@
 
 import os
 import subprocess
+import sys
 import threading
 from dataclasses import dataclass
 from pathlib import Path
+
+VIDCAP = [sys.executable, "-m", "vidcap"]
 
 
 @dataclass(frozen=True)
 class Command:
     arguments: list[str]
     variables: dict[str, str]  # added to the environment
-    log_file: Path
+    log_file: Path | None  # without one, messages go where the caller's own do, which in a notebook is the cell
 
 
 class Processes:
@@ -28,9 +31,12 @@ class Processes:
             if self.stopped:
                 return None
             environment = os.environ | command.variables
-            with command.log_file.open("a") as output:
-                process = subprocess.Popen(command.arguments, env=environment, stdout=output, stderr=output)
+            with open(command.log_file or os.devnull, "a") as output:
+                errors = output if command.log_file else subprocess.PIPE
+                process = subprocess.Popen(command.arguments, env=environment, stdout=output, stderr=errors)
             self._started.append(process)
+        for line in process.stderr or ():
+            print(line.decode(errors="replace").rstrip(), file=sys.stderr, flush=True)
         return process.wait()
 
     def stop(self) -> None:

@@ -3,11 +3,18 @@
 import statistics
 from collections.abc import Sequence
 
-from vidcap.reports.comparison import Comparison, Row, add_measures, compare
+import torch
+
+from vidcap.config.lightning_cli import ExperimentCLI
+from vidcap.core.devices import default_device
+from vidcap.core.files import read_own_json, write_json
+from vidcap.core.run import LAST
+from vidcap.methods import SCSSL
+from vidcap.reports.comparison import Comparison, Row, compare
 from vidcap.reports.trials import trial_of_run
-from vidcap.studies import consistency
 from vidcap.studies.jobs import DecodeJob, Job
 from vidcap.studies.plan import Arm, Study
+from vidcap.trained import TrainedModel
 
 
 def summarize(study: Study, jobs: Sequence[Job], split: str) -> Comparison:
@@ -22,10 +29,9 @@ def summarize(study: Study, jobs: Sequence[Job], split: str) -> Comparison:
     for arm in study.arms:
         if finished[arm.name]:
             rows += _rows(study, arm, finished[arm.name], split)
-    compare(rows)
-
     measures: list[str] = next(filter(None, (job.experiment.config.get("measures") for job in jobs)), [])
-    comparison = Comparison(study.name, split, rows, add_measures(rows, measures))
+    comparison = Comparison(study.name, split, rows, compare(rows, measures=measures))
+
     paper = study.file.paper
     if any(row.paper for row in rows):
         comparison.notes.append(
@@ -51,7 +57,7 @@ def _rows(study: Study, arm: Arm, jobs: list[Job], split: str) -> list[Row]:
 
 
 def _add_consistency(comparison: Comparison, arm: str, jobs: list[Job]) -> None:
-    by_seed = [consistency.measure(job) for job in jobs if not isinstance(job, DecodeJob)]
+    by_seed = [measure_consistency(job) for job in jobs if not isinstance(job, DecodeJob)]
     if by_seed:
         comparison.consistency[arm] = by_seed
         values = ", ".join(_correlation(seed["CIDEr"], seed["distance"]) for seed in by_seed)
@@ -63,3 +69,28 @@ def _correlation(first: list[float], second: list[float]) -> str:
         return f"{statistics.correlation(first, second):.2f}"
     except statistics.StatisticsError:  # one epoch, or captions that never changed
         return "undefined"
+
+
+@torch.no_grad()
+def measure_consistency(job: Job) -> dict[str, list[float]]:
+    """SC-SSL's Figure 3: each validation's CIDEr, and the mean distance of its captions (Eq. 2) by the last model."""
+    path = job.home.path / "consistency.json"
+    if path.exists():
+        return read_own_json(path)
+    cli, device = ExperimentCLI(job.experiment), default_device()
+    options = {key: getattr(cli.model, key) for key in ("augmentation", "drop_probability") if hasattr(cli.model, key)}
+    judge = SCSSL(temporal_weights=False, **options)
+    judge.captioner = TrainedModel.load(job.home.path / LAST, trust=True).captioner
+    judge.to(device)
+    epochs = [read_own_json(file) for file in sorted(job.home.path.glob("validations/*.json"))]
+    totals = torch.zeros(len(epochs))
+    views = cli.datamodule.views if judge.augmentation == "auto_augment" else 0
+    torch.manual_seed(job.seed)
+    for clips in cli.datamodule.augmented_clips(set(epochs[0]["captions"]), views, device):
+        memory = judge.encode_views(clips.to(device))
+        for index, epoch in enumerate(epochs):
+            captions = judge.pack([judge.captioner.tokenizer.encode(epoch["captions"][clip]) for clip in clips.ids])
+            totals[index] += judge.distance(memory, captions).sum().cpu()
+    result = {"CIDEr": [epoch["CIDEr"] for epoch in epochs], "distance": (totals / len(epochs[0]["captions"])).tolist()}
+    write_json(path, result)
+    return result

@@ -17,6 +17,9 @@ from vidcap.text.words import detokenize, tokenize
 END = 0  # ends every caption, and is the input that starts one
 UNKNOWN = 1
 SPECIAL_WORDS = (END_WORD, "<unk>")
+USUAL_LENGTH = 30  # tokens that search may always use, however short the training captions are
+
+log = logging.getLogger(__name__)
 
 
 def commonest_first(counts: Counter[str]) -> list[str]:
@@ -26,7 +29,7 @@ def commonest_first(counts: Counter[str]) -> list[str]:
 class Vocabulary(Tokenizer):
     """`version` is that of the rules in `vidcap.text.words`."""
 
-    def __init__(self, words: Sequence[str], language: str, max_words: int, version: int = 1) -> None:
+    def __init__(self, words: Sequence[str], language: str, max_words: int, version: int = 2) -> None:
         self.words = list(words)
         self.language = language
         self.max_words = max_words
@@ -35,13 +38,13 @@ class Vocabulary(Tokenizer):
         self._ids = {word: index for index, word in enumerate(words)}
 
     @classmethod
-    def build(cls, captions: Iterable[str], language: str, max_words: int, min_count: int, version: int = 1) -> Self:
+    def build(cls, captions: Iterable[str], language: str, max_words: int, min_count: int) -> Self:
         """The words seen `min_count` times or more."""
         counts: Counter[str] = Counter()
         for caption in captions:
-            counts.update(tokenize(caption, language, version))
+            counts.update(tokenize(caption, language))
         kept = [word for word in commonest_first(counts) if counts[word] >= min_count]
-        return cls([*SPECIAL_WORDS, *kept], language, max_words, version)
+        return cls([*SPECIAL_WORDS, *kept], language, max_words)
 
     def spec(self) -> dict[str, Any]:
         """What a checkpoint keeps beside `words`."""
@@ -123,18 +126,16 @@ class Subwords(Vocabulary):
     generated_words = Tokenizer.generated_words
 
 
-NOTABLE_UNKNOWN_SHARE = 0.1
-
-log = logging.getLogger(__name__)
-
-
 def learn_vocabulary(
-    captions: Sequence[str], language: str, max_words: int, min_count: int, version: int, subwords: int | None
+    captions: Sequence[str], language: str, max_words: int | None, min_count: int, subwords: int | None
 ) -> Vocabulary:
-    """Of words by the rules of `version`, or of `subwords` pieces."""
+    """Of words, or of `subwords` pieces. Without `max_words`, every caption fits whole."""
     if subwords:
-        return Subwords.train(captions, language, max_words, subwords, min_count)
-    return Vocabulary.build(captions, language, max_words, min_count, version)
+        vocabulary: Vocabulary = Subwords.train(captions, language, 0, subwords, min_count)
+    else:
+        vocabulary = Vocabulary.build(captions, language, 0, min_count)
+    vocabulary.max_words = max_words or max([USUAL_LENGTH, *(len(vocabulary.split(text)) + 1 for text in captions)])
+    return vocabulary
 
 
 def check_spaces(captions: Sequence[str], language: str, subwords: int | None) -> None:
@@ -158,13 +159,9 @@ def check_vocabulary(vocabulary: Vocabulary, captions: Sequence[str], min_count:
         unknown += sum(token not in known for token in tokens)
         total += len(tokens)
     if cut:
-        log.warning(
-            "%d of %d training captions are cut to %d tokens; raise data.max_words to keep them whole",
-            *(cut, len(captions), vocabulary.max_words),
-        )
+        log.info("%d of %d training captions are cut to data.max_words, %d", cut, len(captions), vocabulary.max_words)
     if unknown:
-        level = logging.WARNING if unknown > NOTABLE_UNKNOWN_SHARE * total else logging.INFO
-        log.log(level, "%d of %d training words are rarer than data.min_word_count, and so unknown", unknown, total)
+        log.info("%d of %d training words are rarer than data.min_word_count, and so unknown", unknown, total)
 
 
 def vocabulary_of(data: DataInfo) -> Vocabulary:

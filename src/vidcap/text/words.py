@@ -49,7 +49,7 @@ def _jieba() -> Any:
     return jieba
 
 
-def tokenize(sentence: str, language: str, version: int = 1) -> list[str]:
+def tokenize(sentence: str, language: str, version: int = 2) -> list[str]:
     """In Chinese, spaces are ignored and jieba finds the words."""
     if version == 1:
         text = unicodedata.normalize("NFKC", sentence).lower().replace("’", "'")
@@ -68,7 +68,7 @@ def tokenize(sentence: str, language: str, version: int = 1) -> list[str]:
     return words
 
 
-def detokenize(words: Sequence[str], language: str, version: int = 1) -> str:
+def detokenize(words: Sequence[str], language: str, version: int = 2) -> str:
     if language != "zh":
         return " ".join(words)
     text = ""

@@ -1,75 +1,78 @@
 """Exporting a model to a folder that stands alone, with a card that says what it is."""
 
-import logging
+import re
+import shutil
+import uuid
 from pathlib import Path
 from typing import Any
 
 import jinja2
 import yaml
+from safetensors.torch import save
 
 import vidcap
-from vidcap.core.checkpoint_files import BEST, read_checkpoint
-from vidcap.core.files import read_own_json, write_text
-from vidcap.errors import require
+from vidcap.core.checkpoint_files import read_checkpoint
+from vidcap.core.files import PARTIAL, replacing, without_paths, write_text
+from vidcap.core.run import Run
+from vidcap.core.settings import without
+from vidcap.errors import VidcapError, require
+from vidcap.features.pretrained import name_of
 from vidcap.metrics import METRICS
 from vidcap.models.vlm.captioner import PretrainedCaptioner
-from vidcap.trained.export_files import is_exported, write_export
-from vidcap.trained.model import TrainedModel
-from vidcap.trained.peft_export import write_adapters
+from vidcap.models.vlm.lora import LoRA
+from vidcap.trained.export_files import PARTNERS, write_export
+from vidcap.trained.model import ENSEMBLE, TrainedModel
 
-_NOT_EXPORTED = ("url", "md5", "lighter", "num_workers")  # of the data's settings
-
-log = logging.getLogger(__name__)
+_NOT_EXPORTED = ("url", "md5", "num_workers")  # of the data's settings
 
 
 def export(model: TrainedModel, folder: Path) -> Path:
-    if folder.exists() and not is_exported(folder):
-        others = [path for path in folder.iterdir() if not path.name.startswith(".")] if folder.is_dir() else [folder]
-        require(not others, f"{folder}: holds other files; export to a new folder")
-    origin = model.origin or _origin(model)
-    if isinstance(model.captioner, PretrainedCaptioner):
-        write_adapters(model.captioner, folder / "adapters")
-    write_export(folder, model.entry() | {"origin": origin}, model.captioner.state_dict())
-    write_text(folder / "README.md", _model_card(model, origin))
-    for path in _local_models(model):
-        log.warning("The features need the local model %s, which is not part of the export", path)
+    """The folder appears whole or not at all."""
+    is_free = not folder.exists() or (folder.is_dir() and not any(folder.iterdir()))
+    require(is_free, f"{folder}: holds other files, which an export would replace; export to a new folder")
+    scratch = folder.absolute().with_name(f".{folder.absolute().name}.{uuid.uuid4().hex[:8]}{PARTIAL}")
+    try:
+        _write(model, scratch)
+        scratch.replace(folder)
+    except OSError as error:
+        raise VidcapError(f"{folder}: cannot write: {error.strerror}") from error
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
     return folder
 
 
-def _origin(model: TrainedModel) -> dict[str, Any]:
-    """What the checkpoint and its run folder say of how the model was made."""
-    if model.path is None:
-        return {}
-    origin = {"method": read_checkpoint(model.path)["vidcap"]["method"], "vidcap": vidcap.__version__}
-    run = model.path.absolute().parent.parent
-    if not ((run / "run.json").exists() and (run / "config.yaml").exists()):
-        return origin
-    config = yaml.safe_load((run / "config.yaml").read_text(encoding="utf-8"))
-    arguments = {key: value for key, value in config["data"]["init_args"].items() if key not in _NOT_EXPORTED}
-    origin |= {"name": config["name"], "seed": config["seed_everything"]}
-    origin["data"] = {"class_path": config["data"]["class_path"], "init_args": arguments}
-    if model.path.absolute() == run / BEST and (run / "results.json").exists():  # the scores are of that checkpoint
-        results = read_own_json(run / "results.json")
-        if config["model"]["init_args"].get("ensemble_with") and results["chosen"] == "ensemble":
-            log.warning("The run's scores are of an ensemble with other runs, which are not part of the export")
-        else:
-            origin["scores"] = {split: results[split] for split in ("val", "test") if split in results}
-            origin["scoring"] = results["scoring"]
-    return origin
+def _write(model: TrainedModel, folder: Path) -> None:
+    folder.mkdir(parents=True)
+    origin = without_paths(_origin(model))
+    config = write_export(folder, model.entry() | {"origin": origin}, model.captioner.state_dict())
+    if isinstance(model.captioner, PretrainedCaptioner):
+        write_adapters(model.captioner, folder / "adapters", config["data"]["recipes"][model.captioner.source]["model"])
+    partners = model.partners if model.chosen == ENSEMBLE else []
+    for number, partner in enumerate(partners):
+        _write(partner, folder / PARTNERS / f"{number:02}")
 
-
-def _local_models(model: TrainedModel) -> list[str]:
-    recipes = model.data.recipes.values()
-    return [recipe[key] for recipe in recipes for key, digest in recipe.get("weights", {}).items() if digest]
-
-
-def _model_card(model: TrainedModel, origin: dict[str, Any]) -> str:
     template = Path(__file__).with_name("model_card.md").read_text(encoding="utf-8")
     environment = jinja2.Environment(trim_blocks=True, lstrip_blocks=True, keep_trailing_newline=True)
     environment.filters["code"] = _as_code
-    return environment.from_string(template).render(
-        model=model, origin=origin, metrics=METRICS, local_models=_local_models(model)
-    )
+    values = {"origin": origin, "metrics": METRICS, "recipes": config["data"]["recipes"], "partners": len(partners)}
+    write_text(folder / "README.md", environment.from_string(template).render(model=model, **values))
+
+
+def _origin(model: TrainedModel) -> dict[str, Any]:
+    """What the checkpoint and its run say of how the model was made. Scores are given only if they are its own."""
+    origin, run = dict(model.origin), model.run
+    if model.path and model.path.is_file():
+        origin = {"method": read_checkpoint(model.path)["vidcap"]["method"], "vidcap": vidcap.__version__}
+        if trained := Run.holding(model.path):
+            data = trained.config["data"]
+            origin |= {"name": trained.config["name"], "seed": trained.config["seed_everything"]}
+            origin["data"] = data | {"init_args": without(data["init_args"], _NOT_EXPORTED)}
+    if run and model.path:
+        origin = without(origin, ["scores"])
+        if run.fitted and run.results and model.path.samefile(run.checkpoint):
+            origin["scores"] = {split: run.results[split] for split in ("val", "test") if split in run.results}
+            origin["scoring"] = run.results["scoring"]
+    return origin
 
 
 def _as_code(value: object) -> str:
@@ -77,3 +80,25 @@ def _as_code(value: object) -> str:
     if isinstance(value, dict | list):
         value = yaml.safe_dump(value, default_flow_style=True, sort_keys=False, allow_unicode=True)
     return "`" + " ".join(str(value).replace("`", "'").split()) + "`"
+
+
+def write_adapters(captioner: PretrainedCaptioner, folder: Path, base: str) -> None:
+    """As `folder/decoder0`, `folder/decoder1`, ..., each for the whole vision-language model."""
+    from peft import LoraConfig, get_peft_model_state_dict
+
+    path = captioner.language_model_path
+    for index, decoder in enumerate(captioner.decoders):
+        assert isinstance(decoder, LoRA)
+        # The vision tower has layers of the same names, which are not adapted.
+        targets = rf"{re.escape(path)}\..*\.({'|'.join(map(re.escape, decoder.targets))})"
+        config = LoraConfig(
+            **decoder.adapter,
+            target_modules=targets,
+            base_model_name_or_path=name_of(base),
+            revision=captioner.data.tokenizer["revision"],
+        )
+        weights = get_peft_model_state_dict(decoder.language_model, save_embedding_layers=False)
+        named = {f"base_model.model.{path}.{key}": value.cpu() for key, value in weights.items()}
+        with replacing(folder / f"decoder{index}" / "adapter_model.safetensors") as temporary:
+            temporary.write_bytes(save(named))
+        config.save_pretrained(str(folder / f"decoder{index}"))

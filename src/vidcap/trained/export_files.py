@@ -1,72 +1,96 @@
 """An exported model's folder: `config.json` for its plain values, and `model.safetensors` for its tensors."""
 
 import copy
-from collections.abc import Iterator, Mapping
+import shutil
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import safetensors
-import torch
 from safetensors.torch import load_file, save
 from torch import Tensor
 
-from vidcap.core.files import read_own_json, replacing, write_json
+from vidcap.core.files import read_own_json, write_json
+from vidcap.decoding.search import hashed
 from vidcap.errors import VidcapError, check_format, require
+from vidcap.features.pretrained import weight_files, weights_digest
+from vidcap.features.sources import Recipe
+from vidcap.trained.migrations import with_revisions
 
-FORMAT = 1
+FORMAT = 2
 CONFIG = "config.json"
 TENSORS = "model.safetensors"
 WEIGHTS = "captioner."
+PARTNERS, MODELS = "partners", "models"  # subfolders: the rest of an ensemble, and copies of local backbones
 
 
 def is_exported(folder: Path) -> bool:
     return (folder / CONFIG).is_file() and "vidcap" in read_own_json(folder / CONFIG)
 
 
-def write_export(folder: Path, entry: Mapping[str, Any], weights: Mapping[str, Tensor]) -> None:
-    """`entry` is as in a checkpoint. The config comes last, so a folder that has one is whole."""
+def write_export(folder: Path, entry: Mapping[str, Any], weights: Mapping[str, Tensor]) -> dict[str, Any]:
+    """`entry` is as in a checkpoint. Returns the config, in which no path or phrase of the user's is left."""
     config = copy.deepcopy(dict(entry))
     tensors = {WEIGHTS + key: value.detach().cpu().contiguous().clone() for key, value in weights.items()}
     tensors["trained_on"] = config["trained_on"].pop("hashes")
     if "frequencies" in config["search"]:
-        text, tensors["frequencies.counts"], config["search"]["clips"] = config["search"].pop("frequencies")
-        tensors["frequencies.grams"] = torch.tensor(np.frombuffer(text.encode(), np.uint8))
-    (folder / CONFIG).unlink(missing_ok=True)
-    with replacing(folder / TENSORS) as temporary:
-        temporary.write_bytes(save(tensors))
+        grams, tensors["frequencies.counts"], config["search"]["clips"] = config["search"].pop("frequencies")
+        tensors["frequencies.hashes"] = hashed(grams)
+    for recipe, key in _local_models(config):
+        recipe[key] = _copied(recipe[key], recipe["weights"][key], folder)
+    (folder / TENSORS).write_bytes(save(tensors))
     write_json(folder / CONFIG, {"vidcap": {"format": FORMAT}, **config})
+    return config
 
 
-def read_export(folder: Path, name: str, trust: bool) -> tuple[dict[str, Any], dict[str, Tensor]]:
-    """The entry and the weights. Nothing is imported until the class paths have been checked."""
+def _copied(model: str, content: str, folder: Path) -> str:
+    """Copy a local model into the export, and return its place there."""
+    require(weights_digest(model) == content, f"the features need {model}, which has changed or moved")
+    files, place = weight_files(model), Path(MODELS, content[:8], Path(model).name)
+    is_folder = (Path(model) / "config.json").exists()
+    (folder / (place if is_folder else place.parent)).mkdir(parents=True, exist_ok=True)
+    for file in files:
+        shutil.copyfile(file, folder / place / file.name if is_folder else folder / place)
+    return place.as_posix()
+
+
+def read_export(folder: Path, name: str) -> tuple[dict[str, Any], dict[str, Tensor]]:
+    """The entry and the weights."""
     entry = read_own_json(folder / CONFIG)
-    check_format(name, entry.pop("vidcap").get("format"), FORMAT)
-    foreign = sorted({path for path in _class_paths(entry) if not path.startswith("vidcap.")})
-    require(
-        trust or not foreign,
-        f"{name} would import and run {', '.join(foreign)}, which is not part of vidcap; if you trust that code, make "
-        "it importable and pass --trust (in Python, trust=True; in an experiment, model.trust=true)",
-    )
+    version = entry.pop("vidcap").get("format")
+    check_format(name, version, FORMAT)
     try:
         tensors = load_file(folder / TENSORS)
     except (OSError, safetensors.SafetensorError) as error:
         raise VidcapError(f"{name}: cannot read {TENSORS}: {error}") from error
+
     entry["trained_on"]["hashes"] = tensors["trained_on"]
     if "clips" in entry["search"]:
-        text = tensors["frequencies.grams"].numpy().tobytes().decode()
-        entry["search"]["frequencies"] = [text, tensors["frequencies.counts"], entry["search"].pop("clips")]
-    return entry, {key.removeprefix(WEIGHTS): value for key, value in tensors.items() if key.startswith(WEIGHTS)}
+        grams = (
+            tensors["frequencies.hashes"] if version > 1 else tensors["frequencies.grams"].numpy().tobytes().decode()
+        )
+        entry["search"]["frequencies"] = [grams, tensors["frequencies.counts"], entry["search"].pop("clips")]
+    for recipe, key in _local_models(entry) if version > 1 else ():
+        recipe[key] = str(folder.absolute() / recipe[key])
+    weights = {key.removeprefix(WEIGHTS): value for key, value in tensors.items() if key.startswith(WEIGHTS)}
+    return with_revisions(entry), weights
 
 
-def _class_paths(entry: Mapping[str, Any]) -> Iterator[str]:
-    """Of every part that loading the model, or computing its features, would build."""
+def _recipes(entry: Mapping[str, Any]) -> list[Recipe]:
+    recipes = entry["data"]["recipes"].values()
+    every = [*recipes, *(recipe["parent"] for recipe in recipes if "parent" in recipe)]
+    return list({id(recipe): recipe for recipe in every}.values())
+
+
+def _local_models(entry: Mapping[str, Any]) -> list[tuple[Recipe, str]]:
+    return [
+        (recipe, key) for recipe in _recipes(entry) for key, content in recipe.get("weights", {}).items() if content
+    ]
+
+
+def foreign_parts(entry: Mapping[str, Any]) -> list[str]:
+    """The classes from outside vidcap that loading a model, or computing its features, would import."""
     layers = entry["architecture"]
-    recipes = list(entry["data"]["recipes"].values())
-    for recipe in recipes:
-        if "parent" in recipe:
-            recipes.append(recipe["parent"])
-    for spec in (*layers["encoders"], *layers["decoders"], *recipes):
-        kind = spec if isinstance(spec, str) else spec["type"]
-        if "." in kind:
-            yield kind
+    specs = filter(None, (*layers["encoders"], *layers["decoders"], entry.get("masking"), *_recipes(entry)))
+    kinds = {spec if isinstance(spec, str) else spec["type"] for spec in specs}
+    return sorted(kind for kind in kinds if "." in kind and not kind.startswith("vidcap."))

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -11,15 +11,18 @@ from torch import Tensor
 
 from vidcap.core.batch import Clips, DataInfo
 from vidcap.core.checkpoint_files import read_checkpoint
+from vidcap.core.parts import make_importable
+from vidcap.core.run import Run, weights_hash
 from vidcap.decoding.ensemble import Member, members_of
-from vidcap.decoding.search import Search, count_frequencies
+from vidcap.decoding.search import SETTINGS, Search, count_frequencies
 from vidcap.errors import VidcapError, require, some
 from vidcap.features.sources import check_same_features
 from vidcap.models.architecture import Architecture, architecture, build_captioner
 from vidcap.models.captioner import Captioner
-from vidcap.trained.checkpoint import captioner_weights, model_entry
-from vidcap.trained.export_files import read_export
-from vidcap.trained.locations import locate
+from vidcap.models.masking import MASKINGS, Masking, build_masker
+from vidcap.trained.export_files import PARTNERS, foreign_parts, read_export
+from vidcap.trained.locations import is_hub_name, locate
+from vidcap.trained.migrations import checkpoint_entry
 from vidcap.trained.training_clips import TrainingClips
 
 ENSEMBLE = "ensemble"
@@ -38,31 +41,75 @@ class TrainedModel:
     trained_on: TrainingClips
     batches: int = 0  # that it has been trained for, in all
     origin: dict[str, Any] = field(default_factory=dict)  # an export's account of its run: method, data and scores
+    figures: dict[str, float] = field(default_factory=dict)  # what its training measured, such as mask accuracy
+    partner_sources: list[str] = field(default_factory=list)  # other models, whose decoders join its ensemble
+    masker: Masking | None = None  # that of a checkpoint which has one, for analysis
+    masking: dict[str, Any] | None = None  # the masker's settings
+    sentence_model: str | None = None
     path: Path | None = None
+    run: Run | None = None
+    trust: bool = False
 
     @classmethod
     def load(cls, source: str | Path, trust: bool = False) -> Self:
         """From a run folder, a checkpoint, an exported folder or its hub name.
 
-        An exported model that names classes from outside vidcap is refused unless you `trust` it.
+        Unless it is a run of your own, a model that names classes from outside vidcap is refused without `trust`.
         """
         path = locate(source)
+        named = Run.find(source) if path != Path(source).expanduser() and not is_hub_name(source) else None
+        holder = Run.holding(path) if path.is_file() else None
+        is_trusted = trust or bool(holder and holder.is_own)
+        if is_trusted:
+            make_importable([str(Path.cwd()), *(holder.record.get("import_path", []) if holder else [])])
         if path.is_file():
-            model = cls.from_checkpoint(read_checkpoint(path), str(path))
+            model = cls.from_checkpoint(read_checkpoint(path), str(path), is_trusted)
         else:
             try:
-                model = cls._from_entry(*read_export(path, str(source), trust), str(source))
+                model = cls._from_entry(*read_export(path, str(source)), str(source), trust)
             except (KeyError, TypeError, AttributeError) as error:
                 raise VidcapError(f"{source}: its config.json or model.safetensors is damaged ({error!r})") from error
-        model.path = path
+            model.partner_sources = [str(folder) for folder in sorted(path.glob(f"{PARTNERS}/*/"))]
+        model.path, model.trust, model.run = path, trust, named or holder
+        if model.run:
+            model._follow(model.run)
+        return model
+
+    def _follow(self, run: Run) -> None:
+        """Caption as the run was scored."""
+        options, places = run.config["model"]["init_args"], run.record.get("places", {})
+        self.search = replace(self.search, **{key: options[key] for key in SETTINGS if key in options})
+        partners = [place for key, place in places.items() if key.startswith("model.ensemble_with.")]
+        self.partner_sources = partners or self.partner_sources
+        if run.only_scores:
+            self.chosen = run.results.get("chosen", self.chosen)
+        if options.get("report") == ENSEMBLE and self.partner_sources:
+            self.chosen = ENSEMBLE
+
+    @classmethod
+    def from_checkpoint(cls, checkpoint: Mapping[str, Any], name: str, trust: bool = True) -> Self:
+        """With the weights that were validated: the moving average, if the run kept one."""
+        entry = checkpoint_entry(checkpoint, name)
+        options = entry["options"]
+        weights = _weights_of(checkpoint, "averaged" if options.get("average_decay") else "captioner")
+        model = cls._from_entry(entry, weights, name, trust)
+        model.figures, model.sentence_model = entry["figures"], entry["sentence_model"]
+        if options.get("report") == ENSEMBLE and options.get("ensemble_with"):
+            model.chosen, model.partner_sources = ENSEMBLE, options["ensemble_with"]
+        if entry["sentence_model"]:
+            model.masking = MASKINGS.complete(entry["masking"])
+            with torch.random.fork_rng(devices=[]):
+                model.masker = build_masker(model.masking, model.captioner).eval()
+            model.masker.load_state_dict(_weights_of(checkpoint, "masker"))
         return model
 
     @classmethod
-    def from_checkpoint(cls, checkpoint: Mapping[str, Any], name: str) -> Self:
-        return cls._from_entry(model_entry(checkpoint, name), captioner_weights(checkpoint), name)
-
-    @classmethod
-    def _from_entry(cls, entry: Mapping[str, Any], weights: Mapping[str, Tensor], name: str) -> Self:
+    def _from_entry(cls, entry: Mapping[str, Any], weights: Mapping[str, Tensor], name: str, trust: bool) -> Self:
+        require(
+            trust or not foreign_parts(entry),
+            f"{name} would import and run {some(foreign_parts(entry))}, which is not part of vidcap; if you trust that "
+            "code, make it importable and pass --trust (in Python, trust=True; in an experiment, model.trust=true)",
+        )
         return cls(
             name=name,
             data=DataInfo(**entry["data"]),
@@ -110,8 +157,31 @@ class TrainedModel:
             return list(range(len(self.architecture["decoders"])))
         return [int(self.chosen.removeprefix("decoder"))]
 
-    def members(self, clips: Clips) -> list[Member]:
+    @functools.cached_property
+    def partners(self) -> list["TrainedModel"]:
+        partners = [TrainedModel.load(source, self.trust) for source in self.partner_sources]
+        scored_with = self.run.record.get("inputs", {}) if self.run else {}
+        for number, partner in enumerate(partners):
+            assert partner.path
+            content = weights_hash(partner.path)
+            is_same = scored_with.get(f"model.ensemble_with.{number}", content) == content
+            require(is_same, f"{self.name} is an ensemble with {partner.name}, which has been trained again since")
+            partner.check_ensemble(self.captioner)
+        return partners
+
+    @property
+    def team(self) -> list["TrainedModel"]:
+        """The models that make its captions: itself, and the partners of an ensemble."""
+        others = self.partners if self.chosen == ENSEMBLE else []
+        return [self, *(model for partner in others for model in partner.team)]
+
+    def own_members(self, clips: Clips) -> list[Member]:
         return members_of(self.captioner, self.decoders, clips)
+
+    def members(self, clips: Clips) -> list[Member]:
+        for model in self.team:
+            model.captioner.to(next(iter(clips.features.values())).device)
+        return [member for model in self.team for member in model.own_members(clips)]
 
     def recover_frequencies(self, data: DataInfo, references: Mapping[str, list[str]]) -> None:
         """A checkpoint of format 1 may lack its IDF. Captions that give its very vocabulary are taken for its own."""
@@ -134,6 +204,11 @@ class TrainedModel:
 
     def check_data(self, data: DataInfo) -> None:
         check_same_features(self.data.recipes, data.recipes, self.name, "the data")
+        for name, revision in self.data.revisions.items():
+            require(
+                data.revisions.get(name, revision) == revision,
+                f"{self.name} learned from another revision of {name}; name that model as {name}@{revision}",
+            )
         require(
             self.data.sizes == data.sizes, f"{self.name} reads features of size {self.data.sizes}, not {data.sizes}"
         )
@@ -156,3 +231,8 @@ class TrainedModel:
             self.captioner.tokenizer.matches(other.tokenizer),
             f"{self.name} has another vocabulary, so it cannot join the ensemble",
         )
+
+
+def _weights_of(checkpoint: Mapping[str, Any], part: str) -> dict[str, Tensor]:
+    state = checkpoint["state_dict"]
+    return {key.removeprefix(f"{part}."): value for key, value in state.items() if key.startswith(f"{part}.")}

@@ -1,6 +1,6 @@
-"""What comes before a network's first step: checking that it can be built, and fitting its frozen parts."""
+"""Before a network's first step: checking that it can be built, starting from a trained one, fitting frozen parts."""
 
-import logging
+from dataclasses import replace
 from typing import Any
 
 import psutil
@@ -8,14 +8,13 @@ import torch
 
 from vidcap.core.batch import DataInfo, DataSummary
 from vidcap.errors import require
-from vidcap.features.texts import check_reads_text, embed_phrases
+from vidcap.features.texts import check_reads_text, embed_phrases, is_multilingual
 from vidcap.models.architecture import Architecture, build_captioner, is_pretrained
 from vidcap.models.captioner import Captioner
 from vidcap.models.masking import MASKINGS
 from vidcap.models.vlm.base_model import check_family
 from vidcap.models.vlm.captioner import build_adapters, visual_source
-
-log = logging.getLogger(__name__)
+from vidcap.trained.model import TrainedModel
 
 
 def check_network(outline: DataInfo, layers: Architecture, masking: dict[str, Any] | None) -> None:
@@ -29,11 +28,11 @@ def check_network(outline: DataInfo, layers: Architecture, masking: dict[str, An
     _check_memory(captioner)
     if grounding := captioner.grounding:
         check_reads_text(grounding.model, "model.grounding")
-        if outline.language != "en":
-            log.warning(
-                "model.grounding is made for English: its prompt and function words are, and %s may read no '%s'",
-                *(grounding.model, outline.language),
-            )
+        require(
+            outline.language == "en" or is_multilingual(grounding.model),
+            f"model.grounding needs a model that reads '{outline.language}', and {grounding.model} reads English; "
+            f"set model.grounding=null, or data.features.{grounding.source}.model=google/siglip2-base-patch16-224",
+        )
 
 
 def _check_memory(captioner: Captioner) -> None:
@@ -71,3 +70,54 @@ def fit_frozen_parts(captioner: Captioner, data: DataSummary, encoders: bool, fa
         embeddings = embed_phrases(grounding.model, list(grounding.words), grounding.centre.device, fast)
         grounding.fit(embeddings, (batch.clips for batch in data.plain_batches("train")))
     return diagnostics
+
+
+_ONE_FOR_EACH_DECODER = ("decoders", "heads", "gates")
+
+
+def extended(model: TrainedModel, data: DataInfo) -> DataInfo:
+    """The new data's description, with the model's tokens first and in their old places."""
+    kind = model.data.tokenizer["type"]
+    if kind == "pretrained":
+        return replace(data, tokenizer=model.data.tokenizer)
+    require(
+        kind == data.tokenizer["type"],
+        f"{model.name} has a vocabulary of {kind}, and the data one of {data.tokenizer['type']}; see data.subwords",
+    )
+    known = set(model.data.words)
+    new = [word for word in data.words if word not in known]
+    if kind == "subwords":  # the old merges stay, so only new characters are of use
+        characters = [piece for piece in new if len(piece) == 1]
+        return replace(data, words=[*model.data.words, *characters], tokenizer=model.data.tokenizer)
+    return replace(data, words=[*model.data.words, *new])
+
+
+def source_decoders(model: TrainedModel, wanted: Architecture) -> list[int]:
+    """For each wanted decoder, the model's that it starts from: one of the same kind, in the same place if it can."""
+    model.check_architecture(wanted, ("width", "encoders", "grounding"))
+    ours = model.architecture["decoders"]
+    sources = []
+    for index, spec in enumerate(wanted["decoders"]):
+        preferred = [index] if len(wanted["decoders"]) > 1 else model.decoders
+        alike = [number for number, our_spec in enumerate(ours) if our_spec == spec]
+        require(alike, f"{model.name} has no decoder {spec}; it has {ours}")
+        sources.append(next((number for number in preferred if number in alike), alike[0]))
+    return sources
+
+
+def transfer(model: TrainedModel, captioner: Captioner, wanted: Architecture) -> None:
+    """Copy the weights into a captioner whose vocabulary is `extended`. New words keep their initial ones."""
+    sources = source_decoders(model, wanted)
+    weights = model.captioner.state_dict()
+    for key, target in captioner.state_dict().items():
+        group, number, *rest = key.split(".")
+        if group == "grounding":  # fitted anew, to the new words and clips
+            continue
+        if group in _ONE_FOR_EACH_DECODER:
+            key = ".".join((group, str(sources[int(number)]), *rest))
+        old = weights[key]
+        if group == "heads" and rest == ["bias"]:
+            target.fill_(old.min())  # a new word starts as unlikely as the rarest old one
+        if group in ("heads", "embedding"):
+            target = target[: len(old)]
+        target.copy_(old)

@@ -8,12 +8,13 @@ import torch
 
 from vidcap.core.batch import Clips, DataInfo, DataSummary
 from vidcap.core.devices import gather
-from vidcap.core.files import cache_dir, digest, digest_files, read_own_json, write_json
+from vidcap.core.files import cached
 from vidcap.core.progress import progress
+from vidcap.core.run import weights_hash
+from vidcap.decoding.search import SETTINGS
 from vidcap.errors import require
 from vidcap.features.feature_set import Worker
 from vidcap.features.sources import check_same_features
-from vidcap.trained.locations import weights_file
 from vidcap.trained.model import TrainedModel
 from vidcap.trained.training_clips import TrainingClips
 
@@ -25,10 +26,11 @@ class Teacher:
         self.models = [TrainedModel.load(source, trust) for source in sources]
         self.search = replace(self.models[0].search, consensus=consensus)
         self.search.check()
-        files = [weights_file(source) for source in sources]
-        self._name = [[digest_files(files)[file] for file in files], consensus]
+        team = [member for model in self.models for member in model.team]
+        search = [getattr(self.search, key) for key in SETTINGS]
+        self._name = [[(weights_hash(model.path), model.chosen) for model in team if model.path], search]
         self.trained_on = TrainingClips()
-        for model in self.models:
+        for model in team:
             model.check_ensemble(self.models[0].captioner)
             self.trained_on |= model.trained_on
 
@@ -41,8 +43,6 @@ class Teacher:
 
     def captions(self, data: DataSummary, split: str, count: int, worker: Worker) -> list[list[str]]:
         """The best `count` for each clip, in the split's order. Under DDP, the processes take turns at the batches."""
-        for model in self.models:
-            model.captioner.to(worker.device)
         own = {}
         label = f"Captioning the {split} clips with the teacher"
         with progress(None, label, "clip", total=len(data.fingerprints[split])) as shown:
@@ -56,8 +56,9 @@ class Teacher:
     @torch.no_grad()
     def _of_batch(self, clips: Clips, count: int, device: torch.device) -> list[list[str]]:
         content = {name: hashlib.blake2b(each.numpy().tobytes()).hexdigest() for name, each in clips.features.items()}
-        path = cache_dir() / "teachers" / f"{digest([self._name, count, content])}.json"
-        if not path.exists():
+
+        def search(_: list[str]) -> list[list[list[str]]]:
             members = [member for model in self.models for member in model.members(clips.to(device))]
-            write_json(path, [[text for text, _ in ranking] for ranking in self.search.n_best(members, count)])
-        return read_own_json(path)
+            return [[[text for text, _ in ranking] for ranking in self.search.n_best(members, count)]]
+
+        return cached("teachers", [self._name, count, content], ["captions"], search)[0]

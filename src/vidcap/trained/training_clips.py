@@ -22,10 +22,9 @@ class TrainingClips:
     def __or__(self, other: Self) -> Self:
         return type(self)(self.hashes | other.hashes, self.complete and other.complete)
 
-    def count_among(self, clips: Iterable[Iterable[int]]) -> int | None:
-        """How many of these clips the model has seen. None when that cannot be told."""
-        seen = sum(not self.hashes.isdisjoint(hashes) for hashes in clips)
-        return seen if seen or self.complete else None
+    def seen_among(self, clips: Mapping[str, Iterable[int]]) -> set[str]:
+        """Which of these clips, each given with its hashes, the model is known to have seen."""
+        return {clip for clip, hashes in clips.items() if not self.hashes.isdisjoint(hashes)}
 
     def state(self) -> dict[str, Any]:
         return {"hashes": torch.tensor(sorted(self.hashes), dtype=torch.int64), "complete": self.complete}

@@ -1,7 +1,6 @@
 """Frames from a span of a long file, found by seeking. Times are in seconds, as a player shows them."""
 
 import itertools
-import logging
 import math
 from collections.abc import Iterator
 from contextlib import ExitStack
@@ -17,8 +16,6 @@ OVERRUN = 1.0  # annotators often put the end a little after the video's own
 
 Segment = tuple[float, float]
 
-log = logging.getLogger(__name__)
-
 
 def read_segment(path: Path, count: int, segment: Segment) -> list[Picture]:
     start, end = segment
@@ -31,9 +28,9 @@ def read_segment(path: Path, count: int, segment: Segment) -> list[Picture]:
         if len(pictures) < count:
             if timeline.end <= start:
                 raise UnreadableVideo(path, f"ends at {timeline.end:g} s, before the segment starts at {start:g} s")
-            if end > timeline.end + OVERRUN:
-                log.warning(
-                    "%s: ends at %g s, so the segment %g s to %g s is cut short", path, timeline.end, start, end
+            if end - timeline.end > max(OVERRUN, (end - start) / 2):
+                raise UnreadableVideo(
+                    path, f"ends at {timeline.end:g} s, so most of {start:g} s to {end:g} s is missing"
                 )
             pictures = timeline.spread(start, timeline.end, count)
 

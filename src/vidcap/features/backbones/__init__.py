@@ -61,6 +61,11 @@ class Derived(Source):
         super().__init__()
         self.of = of
 
+    def measure(self, features: Tensor) -> tuple[float, Tensor]:
+        """The seconds that `load` will take, and what it makes of these features. It refuses what `load` would."""
+        self.load()
+        return 0.0, self(features).detach()
+
 
 class ImageBackbone(FrameBackbone):
     """The pooled output of an image model, for each frame.

@@ -6,14 +6,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from vidcap.errors import require, require_at_least
+from vidcap.errors import VidcapError, require, require_at_least
 from vidcap.features.backbones import USUAL_SIZE, Backbone, Derived, ImageBackbone
 from vidcap.features.backbones.preprocessing import Normalize, Preprocessing
-from vidcap.features.pretrained import Precision, load_pretrained, loading
-from vidcap.features.texts import check_reads_text, embed_phrases
+from vidcap.features.pretrained import TORCHVISION, Precision, load_pretrained, loading
+from vidcap.features.texts import check_reads_text, embed_phrases, phrase_seconds
 from vidcap.video.views import Framing
-
-TORCHVISION = "torchvision/"
 
 
 class VideoBackbone(Backbone):
@@ -97,17 +95,27 @@ def kinetics_classes() -> list[str]:
 class Actions(Derived):
     """From a `video` source, its own classifier's output. From an image-text model such as SigLIP, zero-shot."""
 
-    def load(self) -> None:
+    def _parent(self) -> ImageBackbone | VideoBackbone:
         parent = self.parent()
-        self.zero_shot = not isinstance(parent, VideoBackbone)
+        if not isinstance(parent, ImageBackbone | VideoBackbone):
+            raise VidcapError(f"actions need '{self.of}' to be of type image or video")
+        if isinstance(parent, ImageBackbone):
+            check_reads_text(parent.model, "zero-shot actions")
+        return parent
+
+    def measure(self, features: Tensor) -> tuple[float, Tensor]:
+        parent, classes = self._parent(), kinetics_classes()
+        seconds = phrase_seconds(parent.model, classes) if isinstance(parent, ImageBackbone) else 0.0
+        return seconds, torch.full((1, len(classes)), 1 / len(classes))
+
+    def load(self) -> None:
+        parent = self._parent()
+        self.zero_shot = isinstance(parent, ImageBackbone)
         if isinstance(parent, VideoBackbone):
             parent.load()
             self.classifier = parent.classifier
             return
-
-        require(isinstance(parent, ImageBackbone), f"actions need '{self.of}' to be of type image or video")
-        check_reads_text(str(parent.model), "zero-shot actions")
-        prompts = embed_phrases(str(parent.model), kinetics_classes())
+        prompts = embed_phrases(parent.model, kinetics_classes())
         classes, width = prompts.shape
         self.classifier = nn.utils.skip_init(nn.Linear, width, classes, bias=False)
         self.classifier.weight = nn.Parameter(prompts)

@@ -35,7 +35,6 @@ class VisualTokens(FrameBackbone):
         super().__init__()
         require_at_least(16, size=size)
         self.model, self.size, self.arithmetic = model, size, precision
-        self.revision: str | None = None  # a trained model's, when it captions new videos
 
     def framing(self, frames: int) -> Framing:
         return Framing(frames, self.size)
@@ -43,8 +42,8 @@ class VisualTokens(FrameBackbone):
     def load(self) -> None:
         from transformers import AutoModelForImageTextToText, AutoProcessor
 
-        self.network: Any = load_pretrained(AutoModelForImageTextToText, self.model, revision=self.revision)
-        self.processor = from_pretrained(AutoProcessor, self.model, revision=self.revision).image_processor
+        self.network: Any = load_pretrained(AutoModelForImageTextToText, self.model)
+        self.processor = from_pretrained(AutoProcessor, self.model).image_processor
 
     def forward(self, pixels: Tensor) -> Tensor:
         options = whole_frames(self.processor)

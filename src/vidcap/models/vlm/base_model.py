@@ -2,7 +2,6 @@
 
 import inspect
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -11,7 +10,7 @@ from torch import Tensor
 from vidcap.core.devices import default_device
 from vidcap.errors import require
 from vidcap.features.backbones.visual_tokens import whole_frames
-from vidcap.features.pretrained import fastest, load_pretrained, loading, model_json
+from vidcap.features.pretrained import fastest, from_pretrained, load_pretrained, model_json
 from vidcap.text.pretrained import question
 
 # In these, a frame is a run of tokens in a plain causal language model. Others may, for instance, let a frame's
@@ -20,17 +19,8 @@ FAMILIES = ("smolvlm", "idefics3", "qwen2_vl", "qwen2_5_vl")
 
 
 def check_family(name: str) -> None:
-    with loading(name):
-        family = model_json(name, "config.json").get("model_type")
+    family = model_json(name, "config.json").get("model_type")
     require(family in FAMILIES, f"{name} is of the family {family}, and the `lora` decoder knows {', '.join(FAMILIES)}")
-
-
-def current_revision(name: str) -> str | None:
-    """The commit that a hub name stands for now. A folder has none."""
-    from huggingface_hub import hf_hub_download
-
-    with loading(name):
-        return None if Path(name).is_dir() else Path(hf_hub_download(name, "config.json")).parent.name
 
 
 def _number_type(name: str) -> torch.dtype:
@@ -52,14 +42,13 @@ class Prompt:
 class BaseModel:
     """The vision tower is dropped, as its output comes from the feature store."""
 
-    def __init__(self, name: str, revision: str | None, dtype: str) -> None:
+    def __init__(self, name: str, dtype: str) -> None:
         from transformers import AutoModelForImageTextToText, AutoProcessor
 
         check_family(name)
-        self.whole = load_pretrained(AutoModelForImageTextToText, name, revision=revision, dtype=_number_type(dtype))
+        self.whole = load_pretrained(AutoModelForImageTextToText, name, dtype=_number_type(dtype))
         self.whole.requires_grad_(False)
-        with loading(name):
-            self.processor = AutoProcessor.from_pretrained(name, revision=revision)
+        self.processor = from_pretrained(AutoProcessor, name)
         self.language_model = self.whole.get_decoder()
         self.path = next(path for path, module in self.whole.named_modules() if module is self.language_model)
 

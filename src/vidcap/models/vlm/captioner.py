@@ -9,10 +9,11 @@ from torch import Tensor, nn
 from vidcap.core.batch import Clips, DataInfo
 from vidcap.core.parts import Spec
 from vidcap.errors import require
+from vidcap.features.pretrained import at_revision, revision_of
 from vidcap.models.captioner import Captioner, Head
 from vidcap.models.encoder import sources_of
 from vidcap.models.from_scratch import DECODERS
-from vidcap.models.vlm.base_model import BaseModel, current_revision
+from vidcap.models.vlm.base_model import BaseModel
 from vidcap.models.vlm.lora import LoRA
 from vidcap.text.pretrained import ChatTokenizer
 
@@ -43,17 +44,17 @@ class PretrainedCaptioner(Captioner):
         source = visual_source(data)
         recipe = data.recipes[source]
         if data.tokenizer["type"] != "pretrained":
-            data = replace(data, tokenizer={"type": "pretrained", "revision": current_revision(recipe["model"])})
+            data = replace(data, tokenizer={"type": "pretrained", "revision": revision_of(recipe["model"])})
         adapters = build_adapters(decoders, dropout)
-        base = BaseModel(recipe["model"], data.tokenizer["revision"], adapters[0].dtype)
+        base = BaseModel(at_revision(recipe["model"], data.tokenizer["revision"]), adapters[0].dtype)
         output = base.whole.get_output_embeddings()
         super().__init__(data, ChatTokenizer(base.processor, output.out_features, data.language, data.max_words))
 
-        self.source, self.base_name, self.language_model_path = source, recipe["model"], base.path
+        self.source, self.language_model_path = source, base.path
         self.encoders, self.grounding = [], None
         self.embedding, self.output = base.whole.get_input_embeddings(), output
         for adapter in adapters:
-            adapter.attach(base, data.frames, recipe["size"])
+            adapter.attach(base, recipe["clip_frames"], recipe["size"])
         self.add_module("decoders", nn.ModuleList(adapters))
 
         everything = self.named_parameters(remove_duplicate=False)

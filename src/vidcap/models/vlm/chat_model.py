@@ -4,7 +4,7 @@ import torch
 from PIL import Image
 
 from vidcap.features.backbones.visual_tokens import whole_frames
-from vidcap.features.pretrained import load_pretrained, loading
+from vidcap.features.pretrained import from_pretrained, load_pretrained, loading
 from vidcap.text.pretrained import question
 from vidcap.video.reader import Frames
 
@@ -19,8 +19,8 @@ class ChatModel:
 
         dtype = "auto" if device.type == "cuda" else torch.float32
         self.network = load_pretrained(AutoModelForImageTextToText, name, dtype=dtype).to(device).eval()
+        self.processor = from_pretrained(AutoProcessor, name)
         with loading(name):
-            self.processor = AutoProcessor.from_pretrained(name)
             self.processor.apply_chat_template(question("", 1))  # fails for a model that has none
 
     @torch.no_grad()

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from vidcap.core.batch import Captions
-from vidcap.errors import VidcapError, require_at_least
+from vidcap.errors import VidcapError, require_at_least, unknown
 from vidcap.models.decoder import Decoder, Memory, State
 from vidcap.models.vlm import shared_prefix
 from vidcap.models.vlm.base_model import BaseModel
@@ -65,6 +65,10 @@ class LoRA(Decoder):
 
         shared = {id(weight): weight for weight in base.language_model.parameters()}
         self.language_model: Any = copy.deepcopy(base.language_model, shared)
+        layers = [name for name, _ in self.language_model.named_modules()]
+        for target in self.targets:
+            if not any(f".{name}".endswith(f".{target}") for name in layers):
+                raise unknown("layer among the targets of lora:", target, {name.rpartition(".")[2] for name in layers})
         try:
             inject_adapter_in_model(LoraConfig(target_modules=self.targets, **self.adapter), self.language_model)
         except ValueError as error:

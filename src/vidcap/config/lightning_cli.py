@@ -3,7 +3,6 @@
 import inspect
 import json
 import logging
-import re
 import sys
 import tempfile
 import warnings
@@ -12,23 +11,16 @@ from pathlib import Path
 from typing import Any
 
 import pytorch_lightning as pl
-from jsonargparse import ArgumentError
+from jsonargparse import ArgumentError, set_parsing_settings
 from pytorch_lightning.callbacks import ProgressBar
 from pytorch_lightning.cli import LightningArgumentParser, LightningCLI
 from pytorch_lightning.utilities.exceptions import MisconfigurationException
 
-from vidcap.config.experiment import LIGHTNING_KEYS, Config, Experiment
-from vidcap.config.merging import as_list, merge, with_init_args
-from vidcap.errors import VidcapError
-from vidcap.runs.classes import base_classes
-
-TRAINER_DEFAULTS = {"devices": 1, "num_sanity_val_steps": 0, "enable_model_summary": False, "log_every_n_steps": 20}
-
-# jsonargparse says why a value is none of the other things that its key could take, which buries the one real cause.
-_BOILERPLATE = re.compile(
-    r"Does not validate against|Subtypes:|Errors:|Not a valid subclass of \w+$|Subclass types expect|a class path \("
-    r"|a dict with|Expected a <class '(bool|NoneType)'>|Given value type|Given value: \[?(Namespace|\{)"
-)
+from vidcap.config.experiment import TRAINER_DEFAULTS, Experiment, base_classes
+from vidcap.config.layers import LIGHTNING_KEYS, OPTIMIZER_KEYS, Merged
+from vidcap.config.merging import Config, as_list, merge
+from vidcap.core.parts import import_class
+from vidcap.errors import VidcapError, require
 
 
 class ExperimentCLI(LightningCLI):
@@ -43,15 +35,18 @@ class ExperimentCLI(LightningCLI):
     model: Any
     datamodule: Any
 
-    def __init__(self, experiment: Experiment, folder: Path | None = None, arguments: Sequence[str] = ()) -> None:
+    def __init__(
+        self, experiment: Experiment | Merged, folder: Path | None = None, arguments: Sequence[str] = ()
+    ) -> None:
         self.experiment = experiment
         _quieten()
+        set_parsing_settings(docstring_parse_attribute_docstrings=bool(arguments))  # for the help on `Options`
         with tempfile.TemporaryDirectory() as scratch:
             file = Path(scratch, "config.yaml")
             file.write_text(json.dumps(_for_lightning(experiment.config, folder)))
             try:
                 super().__init__(
-                    *base_classes(experiment),
+                    *base_classes(experiment.config),
                     subclass_mode_model=True,
                     subclass_mode_data=True,
                     save_config_callback=None,
@@ -63,8 +58,7 @@ class ExperimentCLI(LightningCLI):
                     args=["--config", str(file), *arguments],
                 )
             except (ArgumentError, ValueError, MisconfigurationException, VidcapError) as error:
-                # jsonargparse wraps whatever a constructor raises.
-                cause = error.__cause__ if isinstance(error.__cause__, VidcapError) else error
+                cause = _first_cause(error)
                 raise VidcapError(f"{experiment.origin}: {one_line(cause)}") from None
 
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
@@ -118,43 +112,45 @@ class ExperimentCLI(LightningCLI):
             raise VidcapError(f"{self.experiment.origin}: trainer: {one_line(error)}") from None
 
 
+def _first_cause(error: BaseException) -> BaseException:
+    """jsonargparse wraps whatever a constructor raises."""
+    cause = error.__cause__
+    while cause and not isinstance(cause, VidcapError | MisconfigurationException):
+        cause = cause.__cause__
+    return cause or error
+
+
 def one_line(error: BaseException) -> str:
-    lines = [line.strip().removeprefix("- ") for line in str(error).splitlines()]
-    kept = " ".join(line for line in lines if not _BOILERPLATE.match(line)) or str(error)
-    return " ".join(kept.split())[:400]
+    return " ".join(str(error).split())[:600]
 
 
 def _for_lightning(config: Config, folder: Path | None) -> Config:
-    """The keys that LightningCLI knows, with each of the trainer's classes in the form that it takes."""
+    """The keys that LightningCLI knows."""
     config = {key: value for key, value in config.items() if key in LIGHTNING_KEYS and value is not None}
     trainer = dict(config.get("trainer", {}))
-    for key in ("callbacks", "plugins", "logger"):
-        if as_list(trainer.get(key)):
-            trainer[key] = [_class_spec(item) for item in as_list(trainer[key])]
-    for key in ("strategy", "profiler"):
-        if isinstance(trainer.get(key), dict):
-            trainer[key] = _class_spec(trainer[key])
-    if as_list(trainer.get("logger")):
+    if isinstance(trainer.get("logger"), list):
         trainer["logger"] = [_saving_in(folder, logger) for logger in trainer["logger"]] if folder else None
     interval = trainer.get("val_check_interval")
     if isinstance(interval, str) and ":" in interval:
         trainer["val_check_interval"] = f"0{interval}"  # or LightningCLI would read 1:00:00:00 as a number in base 60
+    if "optimizer" in config and "model" in config:
+        config["optimizer"] = _with_the_models_rate(config["optimizer"], config["model"]["init_args"])
     return config | {"trainer": trainer}
 
 
-def _class_spec(item: Any) -> Config:
-    spec = with_init_args(item) if isinstance(item, dict) else {"class_path": item}
-    if not isinstance(spec.get("class_path"), str):
-        raise VidcapError(f"trainer: {item} names no class; name it first, as in trainer.callbacks+=EarlyStopping")
-    # Lightning's manual uses the other of its two package names.
-    return spec | {"class_path": spec["class_path"].replace("lightning.pytorch.", "pytorch_lightning.")}
+def _with_the_models_rate(optimizer: Config, model: Config) -> Config:
+    accepted = inspect.signature(import_class(optimizer["class_path"])).parameters
+    arguments = {theirs: model[ours] for theirs, ours in OPTIMIZER_KEYS.items() if theirs in accepted and ours in model}
+    require(
+        "weight_decay" in accepted or not model.get("weight_decay"),
+        f"{optimizer['class_path']} has no weight decay; set model.weight_decay=0",
+    )
+    return merge(optimizer, {"init_args": arguments})
 
 
 def _saving_in(folder: Path, logger: Config) -> Config:
-    """One of Lightning's loggers writes to the run's folder, unless it is told where else."""
-    module, _, name = logger["class_path"].rpartition(".")
-    cls = getattr(pl.loggers, name, None) if module.split(".")[0] in ("", "pytorch_lightning") else None
-    if isinstance(cls, type) and "save_dir" in inspect.signature(cls).parameters:
+    """A logger writes to the run's folder, unless it is told where else."""
+    if "save_dir" in inspect.signature(import_class(logger["class_path"])).parameters:
         return merge({"init_args": {"save_dir": str(folder)}}, logger)
     return logger
 

@@ -3,7 +3,6 @@
 LightningCLI would build them at once, but a method has no layers until it has seen the data.
 """
 
-import inspect
 import sys
 from collections.abc import Iterable
 from typing import Any
@@ -13,25 +12,12 @@ import torch
 from pytorch_lightning.cli import ReduceLROnPlateau, instantiate_class
 from torch.optim import Optimizer
 
-from vidcap.config.experiment import Config
-from vidcap.core.parts import import_class
+from vidcap.config.merging import Config
 from vidcap.errors import VidcapError, require, unknown
+from vidcap.methods import CaptionModule
+from vidcap.methods.schedule import check_no_schedule
 
-_EXAMPLES = {"optimizer": "AdamW", "lr_scheduler": "StepLR"}
 _NEVER = sys.maxsize  # as a number of epochs between steps
-
-
-def check_optimizer_keys(config: Config) -> None:
-    for section, example in _EXAMPLES.items():
-        spec = config.get(section)
-        if not spec:
-            continue
-        require(isinstance(spec.get("class_path"), str), f"{section} needs a class, as in {section}={example}")
-        parameters = inspect.signature(import_class(spec["class_path"])).parameters
-        takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
-        for key in spec["init_args"]:
-            if key not in parameters and not takes_any:
-                raise unknown(f"key of {section}", key, parameters)
 
 
 class GivenOptimizers(pl.Callback):
@@ -45,6 +31,8 @@ class GivenOptimizers(pl.Callback):
         self.model, self.optimizer_spec, self.scheduler_spec = model, optimizer, scheduler
         self.plateau: ReduceLROnPlateau | None = None
         self._try_out()
+        if scheduler and isinstance(model, CaptionModule):
+            check_no_schedule(model.scheduled_options())
         self.configure_own = model.configure_optimizers
         model.configure_optimizers = self.configure  # type: ignore[method-assign]
 

@@ -1,0 +1,183 @@
+"""Finding the clips that show what a held-out clip shows, whatever they are called and however they were encoded."""
+
+import filecmp
+import hashlib
+import logging
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from vidcap.core.clip import Clip
+from vidcap.core.files import cached
+from vidcap.core.progress import map_ahead, progress
+from vidcap.data_modules.batches import Split
+from vidcap.features.feature_set import FeatureSet
+from vidcap.features.store import keys_of
+from vidcap.features.unstored import Unstored
+from vidcap.readers.ids import without_suffix
+from vidcap.video.identity import clip_digests, video_digests
+from vidcap.video.reader import UnreadableVideo, read_frames
+
+# A re-encoded copy is near in its features, which the stores have, and then also in its pixels.
+NEAR = 0.5  # of the usual distance between two clips' features
+FEW_PAIRS = 100  # too few to tell the usual distance
+ALIKE = 20  # grey levels of 255, in the patch of a frame that differs most
+SIDE, FRAMES, SEARCHED_FRAMES = 16, 4, 36
+
+log = logging.getLogger(__name__)
+
+
+def find_leaks(training: Split, held_out: Split, by_source: bool) -> dict[int, str]:
+    """By a training clip's place: what it shares with which held-out clip."""
+    if not (training and held_out):
+        return {}
+    videos = video_digests([*training.clips, *held_out.clips])
+    related: dict[object, list[Clip]] = defaultdict(list)
+    for clip, hashes in zip(held_out.clips, _hashes(held_out), strict=True):
+        for key in (*hashes, videos.get(clip.video), ("source", clip.source)):  # type: ignore[arg-type]
+            related[key].append(clip)
+    related.pop(None, None)
+
+    leaks = {}
+    for place, (clip, hashes) in enumerate(zip(training.clips, _hashes(training), strict=True)):
+        found = [f"a copy of {other.id}" for key in hashes for other in related[key]]
+        same_file = related[videos.get(clip.video)]  # type: ignore[arg-type]
+        found += [f"overlaps {other.id}" for other in same_file if _overlap(clip, other)]
+        if by_source and clip.source and not _is_own_source(clip):
+            found += [f"from the video of {other.id}" for other in related["source", clip.source]]
+        if found:
+            leaks[place] = found[0]
+    for place, other in _re_encoded(training, held_out, skipped=set(leaks)).items():
+        leaks[place] = f"looks the same as {other.id}"
+    return dict(sorted(leaks.items()))
+
+
+def _overlap(clip: Clip, other: Clip) -> bool:
+    """For clips of one file. An unlabelled one may not even be from another part of it."""
+    if clip.split == "unlabelled" or not (clip.segment and other.segment):
+        return True
+    return clip.segment[0] < other.segment[1] and other.segment[0] < clip.segment[1]
+
+
+def content_hashes(split: Split) -> dict[str, list[int]]:
+    return {clip.id: hashes for clip, hashes in zip(split.clips, _hashes(split), strict=True)}
+
+
+def _hashes(split: Split) -> list[list[int]]:
+    """For each clip: a hash of its first source's plain features and, where it has a video file, one of that.
+
+    Features that were computed on another device differ in their last bits, and imported ones may have no video.
+    """
+    videos = video_digests(split.clips)
+    hashes = []
+    for (features, index), clip in zip(split.members, split.clips, strict=True):
+        names = [_feature_digest(features, index)]
+        if clip.video and clip.video in videos:
+            names.append(f"{videos[clip.video]} {clip.segment or ''}")
+        hashes.append(keys_of(names)[:, 0].tolist())
+    return hashes
+
+
+def _feature_digest(features: FeatureSet, index: int) -> str:
+    source = next(iter(features.recipes))
+    key = features.keys[source][index, :1]
+    if "imported_from" not in features.stores[source].recipe:
+        return str(key.item())  # which follows from the video's content, and saves reading a large store
+    return hashlib.sha256(features.stores[source].read(key).numpy().tobytes()).hexdigest()
+
+
+def _re_encoded(training: Split, held_out: Split, skipped: set[int]) -> dict[int, Clip]:
+    if not (any(clip.video for clip in training.clips) and any(clip.video for clip in held_out.clips)):
+        return {}
+    ours, theirs = _vectors(training), _vectors(held_out)
+    usual = torch.cdist(ours[:: -(-len(ours) // 500)], theirs).median()
+    limit = NEAR * usual if len(ours) * len(theirs) > FEW_PAIRS else torch.inf
+    nearest = [torch.cdist(part, theirs).min(1) for part in ours.split(1024)]
+    distances, partners = (torch.cat(each).tolist() for each in zip(*nearest, strict=True))
+
+    pairs = {}
+    for place, (clip, distance, partner) in enumerate(zip(training.clips, distances, partners, strict=True)):
+        other = held_out.clips[partner]
+        if distance <= limit and place not in skipped and clip.video and other.video and clip.video != other.video:
+            pairs[place] = clip, other
+    digests = iter(clip_digests([clip for pair in pairs.values() for clip in pair]))
+    names = [f"{first} {second}" for first, second in zip(digests, digests, strict=True)]
+    by_name = dict(zip(names, pairs.values(), strict=True))
+
+    def compare(lacking: list[str]) -> Iterable[float]:
+        gaps = map_ahead(lambda name: pixel_gap(*by_name[name]), lacking)
+        return progress(gaps, "Comparing similar clips", "pair", total=len(lacking))
+
+    gaps = cached("copies", [SIDE, FRAMES, SEARCHED_FRAMES], names, compare)
+    return {place: other for (place, (_, other)), gap in zip(pairs.items(), gaps, strict=True) if gap < ALIKE}
+
+
+def _vectors(split: Split) -> Tensor:
+    """(clips, up to 1,024): the mean over frames of the plain features, or of small pictures if none are stored."""
+    first = split.members[0][0]
+    source = min(first.recipes, key=lambda name: first.recipes[name]["type"] != "image")
+    if isinstance(first.stores[source], Unstored):
+        return torch.stack([each.mean(0).flatten() for each in map_ahead(_small_frames, split.clips)])
+    vectors = []
+    for features, index in split.members:
+        values = features.stores[source].read(features.keys[source][index, :1])[0]
+        vectors.append(values[:, :: -(-values.shape[1] // 1024)].float().mean(0))
+    return torch.stack(vectors)
+
+
+def _small_frames(clip: Clip, count: int = FRAMES) -> Tensor:
+    assert clip.video
+    frames = torch.from_numpy(np.ascontiguousarray(read_frames(clip.video, count, clip.segment)))
+    return torch.stack([F.adaptive_avg_pool2d(frame.permute(2, 0, 1).float(), SIDE) for frame in frames])
+
+
+def pixel_gap(first: Clip, second: Clip) -> float:
+    """How far a few frames of each clip are from their best matches in the other, as a new frame rate shifts them."""
+    try:
+        ours, theirs = (_small_frames(clip, SEARCHED_FRAMES) for clip in (first, second))
+    except UnreadableVideo:  # possible with imported features
+        return 255.0
+    gaps = (ours[:, None] - theirs).abs().mean(2).amax((2, 3))
+    step = SEARCHED_FRAMES // FRAMES
+    return float(torch.minimum(gaps[step // 2 :: step].amin(1).mean(), gaps[:, step // 2 :: step].amin(0).mean()))
+
+
+def without_shared_sources(clips: Sequence[Clip], listed: Sequence[Clip], origin: str) -> list[Clip]:
+    """Drop the unlabelled clips that were cut from the same video as a validation or test clip of `listed`."""
+    held_out: dict[str | None, list[Clip]] = {}
+    for clip in listed:
+        if clip.source and clip.split in ("val", "test"):
+            held_out.setdefault(clip.source, []).append(clip)
+
+    kept = []
+    for clip in clips:
+        namesakes = held_out.get(clip.source, []) if clip.split == "unlabelled" else []
+        if not any(_share_a_video(clip, other) for other in namesakes):
+            kept.append(clip)
+    if len(kept) < len(clips):
+        log.info(
+            "%s: %d unlabelled clips left out, as they share a source video with validation or test",
+            origin,
+            len(clips) - len(kept),
+        )
+    return kept
+
+
+def _share_a_video(first: Clip, second: Clip) -> bool:
+    """For clips with one `source`. Where that is only their files' name, as `0001` is, their content decides."""
+    if not (_is_own_source(first) and _is_own_source(second)):
+        return True
+    if not (first.video and second.video):
+        return bool(first.segment and second.segment)
+    return first.video == second.video or filecmp.cmp(first.video, second.video, shallow=False)
+
+
+def _is_own_source(clip: Clip) -> bool:
+    name = without_suffix(clip.id)
+    if clip.segment:
+        name = name.rsplit("_", 2)[0]
+    return name == without_suffix(clip.source or "")

@@ -1,0 +1,178 @@
+"""An experiment's file, the files that it extends, and overrides, as one config. Nothing here imports torch."""
+
+import functools
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from vidcap.config.merging import Config, merge, nested, settled, with_init_args
+from vidcap.config.yaml_files import MAX_DEPTH, SHIPPED, interpolate, locate, parse_yaml, read_yaml
+from vidcap.core.parts import make_importable
+from vidcap.core.run import Run
+from vidcap.errors import VidcapError, require, unknown
+
+CLASS_SECTIONS = ("model", "data")
+OPTIMIZER_SECTIONS = ("optimizer", "lr_scheduler")
+LIGHTNING_KEYS = ("seed_everything", *CLASS_SECTIONS, "trainer", *OPTIMIZER_SECTIONS)
+TOP_KEYS = ("name", *LIGHTNING_KEYS, "ckpt_path", "wandb", "run_dir", "checkpoint_minutes", "measures", "monitor")
+IGNORED_KEYS = ("verbose", "weights_only", "return_predictions")  # LightningCLI's; accepted, and without effect
+OPTIMIZER_KEYS = {"lr": "learning_rate", "weight_decay": "weight_decay"}  # with the model's name for each
+PLATEAU = "pytorch_lightning.cli.ReduceLROnPlateau"  # torch's, with the `monitor` to follow
+
+# Where a class that is named without its module is.
+_MODULES = {
+    "model": "vidcap.methods",
+    "data": "vidcap.data_modules",
+    "optimizer": "torch.optim",
+    "lr_scheduler": "torch.optim.lr_scheduler",
+}
+
+
+class Merged(NamedTuple):
+    config: Config
+    origin: str  # its file, for messages
+    import_path: list[str]  # where its own classes may be
+
+
+def merge_layers(
+    layers: Iterable[str | Config], overrides: Iterable[Config] = (), beside: Path | None = None
+) -> Merged:
+    """A layer is a file, by name or path, or a run's stored config. Each is laid over the one before."""
+    import_path = [str(Path.cwd()), *([str(beside.parent.absolute())] if beside else [])]
+    make_importable(import_path)
+    config: Config = {"name": "experiment", "seed_everything": 0}
+    origin = "command line"
+    for layer in layers:
+        if isinstance(layer, str):
+            path = locate(layer, "experiment", beside=beside)
+            config, origin = merge(config | {"name": path.stem}, _read(path, (), import_path, {})), str(path)
+        else:
+            config = merge(config, _as_text(layer))
+    overrides = list(overrides)
+    _normalized(settled(functools.reduce(merge, map(_optimization, overrides), {})), "override")  # refuses a conflict
+    for override in overrides:
+        config = merge(config, _normalized(override, "override"))
+    return Merged(interpolate(settled(config), origin), origin, import_path)
+
+
+def _as_text(stored: Any) -> Any:
+    """A stored config was interpolated before it was written, so a `${` that is left in it is text."""
+    if isinstance(stored, dict):
+        return {key: _as_text(value) for key, value in stored.items()}
+    if isinstance(stored, list):
+        return [_as_text(value) for value in stored]
+    return re.sub(r"(\\*)\$\{", r"\1\1\\${", stored) if isinstance(stored, str) else stored
+
+
+def _optimization(override: Config) -> Config:
+    return {
+        key: with_init_args(value) for key, value in override.items() if key in _MODULES and isinstance(value, dict)
+    }
+
+
+def parse_override(text: str) -> Config:
+    """`model.width=256` as nested keys. The value is YAML."""
+    key, equals, value = text.removeprefix("--").partition("=")
+    require(equals and key, f"'{text}' is not an override; write key=value, as in model.width=256")
+    if _is_plain_text(value):
+        return nested(key, value)
+    return nested(key, parse_yaml(f"value: {value}", f"override {key}")["value"])
+
+
+def _is_plain_text(value: str) -> bool:
+    """Whether YAML would misread it: as a comment, an alias or a mapping, or 12:00:00 as the number 43200."""
+    if value.startswith(("[", "{", "'", '"')):
+        return False
+    if re.fullmatch(r"\d+(:\d+)+", value):
+        return True
+    return any(mark in value for mark in (": ", " #", "\n", "%", "@", "*", "&", "!"))
+
+
+def _read(path: Path, children: tuple[Path, ...], import_path: list[str], done: dict[Path, Config]) -> Config:
+    """A file laid over those that it extends. `children` are the files that led to it."""
+    resolved = path.resolve()
+    if resolved in children:
+        raise VidcapError(f"cycle in extends: {' -> '.join(file.name for file in (*children, path))}")
+    require(len(children) < MAX_DEPTH, f"{path}: extends goes deeper than the limit of {MAX_DEPTH}")
+    if resolved in done:
+        return done[resolved]
+
+    own = (
+        _as_text(Run(path.parent).config) if path.name == "config.yaml" and Run(path.parent).exists else read_yaml(path)
+    )
+    if not resolved.is_relative_to(SHIPPED.resolve()):
+        import_path.append(str(path.parent.absolute()))
+    make_importable(import_path)
+
+    config: Config = {}
+    for parent in _parents(own.pop("extends", None), path):
+        inherited = _read(locate(parent, "experiment", beside=path), (*children, resolved), import_path, done)
+        config = merge(config, {key: value for key, value in inherited.items() if key not in ("name", "run_dir")})
+    done[resolved] = merge(config, _normalized(own, str(path), beside=path))
+    return done[resolved]
+
+
+def _parents(extends: Any, path: Path) -> list[str]:
+    parents = [extends] if isinstance(extends, str) else extends or []
+    are_names = isinstance(parents, list) and all(isinstance(parent, str) for parent in parents)
+    require(are_names, f"{path}: extends takes a name or a list of names")
+    return parents
+
+
+def _normalized(given: Config, origin: str, beside: Path | None = None) -> Config:
+    """In LightningCLI's form: `model.width` is short for `model.init_args.width`, and `seed` for `seed_everything`."""
+    config = {}
+    for key, value in given.items():
+        if key in IGNORED_KEYS:
+            continue
+        if key == "seed":
+            key = "seed_everything"
+        if key not in TOP_KEYS:
+            raise VidcapError(f"{origin}: {unknown('key', key, (*TOP_KEYS, 'extends', 'seed'))}")
+
+        if key in (*_MODULES, "trainer") and isinstance(value, str) and value.endswith((".yaml", ".yml")):
+            value = read_yaml(locate(value, key, beside=beside))
+        if key in ("trainer", "wandb"):
+            require(isinstance(value, dict), f"{origin}: {key} must hold keys and values")
+        if key in CLASS_SECTIONS or (key in OPTIMIZER_SECTIONS and value is not None):
+            value = _class_section(key, value, origin)
+        config[key] = value
+    return _with_one_learning_rate(config, origin)
+
+
+def _with_one_learning_rate(config: Config, origin: str) -> Config:
+    """`optimizer.lr` is `model.learning_rate`, and a scheduler replaces an inherited `model.schedule`."""
+    optimizer, model = (
+        (config.get("optimizer") or {}).get("init_args", {}),
+        config.get("model", {}).get("init_args", {}),
+    )
+    moved = {"schedule": "constant"} if config.get("lr_scheduler") and "schedule" not in model else {}
+    for theirs, ours in OPTIMIZER_KEYS.items():
+        if theirs in optimizer:
+            moved[ours] = optimizer.pop(theirs)
+            require(
+                model.get(ours, moved[ours]) == moved[ours],
+                f"{origin}: optimizer.{theirs} and model.{ours} are one setting, and differ; give only one",
+            )
+    if config.get("optimizer") == {"init_args": {}}:
+        del config["optimizer"]
+    return merge(config, {"model": {"init_args": moved}}) if moved else config
+
+
+def _class_section(key: str, value: Any, origin: str) -> Config:
+    if isinstance(value, str):
+        value = {"class_path": value}
+    require(isinstance(value, dict), f"{origin}: {key} must hold keys and values")
+    require(isinstance(value.get("init_args") or {}, dict), f"{origin}: {key}.init_args must hold keys and values")
+    section = with_init_args(value)
+    section["init_args"] = (section.get("init_args") or {}) | (section.pop("dict_kwargs", None) or {})
+    if section["init_args"].get("language") is False:
+        section["init_args"]["language"] = "no"  # Norwegian, which YAML reads as false
+
+    path = section.get("class_path")
+    if key == "lr_scheduler" and re.fullmatch(r"((torch|lightning)\..*)?ReduceLROnPlateau", str(path)):
+        section["class_path"] = PLATEAU
+    elif isinstance(path, str) and path.isidentifier():
+        section["class_path"] = f"{_MODULES[key]}.{path}"
+    return section

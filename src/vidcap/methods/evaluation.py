@@ -1,0 +1,120 @@
+"""The callback that gives the batches of Lightning's validation and test to an `Evaluator`."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, Self, cast
+
+import pytorch_lightning as pl
+
+from vidcap.core.batch import Batch
+from vidcap.errors import require
+from vidcap.evaluation.evaluator import PERPLEXITY, SPLIT_METRICS, Evaluator, Outcome
+from vidcap.trained.model import ENSEMBLE, TrainedModel
+
+CIDER_CLIPS = 100  # on fewer, CIDEr is mostly noise: on 27 of MSVD it fell by 50 while the model improved
+LATEST = "last"
+
+Listener = Callable[[pl.Trainer, str, Outcome], None]  # which is also told the split
+
+
+class Evaluation(pl.Callback):
+    """It is the first callback: it builds the network before others copy it, and logs scores before others read them.
+
+    Lightning's precision does not reach its hooks, so scores are computed in that of the weights.
+
+    Args:
+        monitor: What tells the better of two checkpoints or decoders. `auto` goes by the number of clips.
+    """
+
+    def __init__(self, monitor: str = "auto") -> None:
+        self.monitor = monitor
+        self.model: TrainedModel | None = None  # to score in place of the method's own network
+        self.on_predictions: list[Listener] = []  # so that captions survive a failure of Java
+        self.on_scores: list[Listener] = []
+
+    @classmethod
+    def of(cls, trainer: pl.Trainer) -> Self:
+        """The trainer's, which is added if it has none."""
+        callbacks = cast(Any, trainer).callbacks
+        found = next((each for each in callbacks if isinstance(each, cls)), None) or cls()
+        callbacks[:] = [found, *(each for each in callbacks if each is not found)]
+        return found
+
+    def setup(self, trainer: pl.Trainer, module: Any, stage: str) -> None:
+        data = cast(Any, trainer).datamodule
+        self.hashes = data.summary().fingerprints
+        if self.monitor == "auto" and "val" in self.hashes:
+            few_clips = PERPLEXITY if module.fits_references else LATEST
+            self.monitor = "CIDEr" if len(self.hashes["val"]) >= CIDER_CLIPS else few_clips
+        if self.model is None:
+            return module.start(stage)
+        for model in (self.model, *self.model.partners):
+            model.check_data(data.summary().info)
+        if self.model.search.consensus:
+            self.model.recover_frequencies(data.summary().info, data.summary().references)
+        data.start_batches(self.model.captioner.tokenizer)
+
+    def begin(self, trainer: pl.Trainer, module: Any, split: str, fitting: bool = False) -> None:
+        """While fitting, validation has a search of its own and chooses the decoder. Afterwards the choice is kept."""
+        options, model = module.options, self.model or module.trained_model()
+        metrics = SPLIT_METRICS[split]
+        if fitting:
+            model.search = replace(model.search, beam_size=options.val_beam_size, length_penalty=1.0, consensus=0)
+            metrics = tuple({"CIDEr", self.monitor} - {PERPLEXITY, LATEST})
+        elif self.model is None:
+            model.partner_sources, model.trust = options.ensemble_with or [], options.trust
+        chooses = options.report != ENSEMBLE and (fitting or model.chosen == ENSEMBLE)
+        if options.report == ENSEMBLE:
+            model.chosen = ENSEMBLE
+        require(not (chooses and split == "test"), "model.report=best_decoder needs validation clips to choose one")
+        self.evaluator = Evaluator(
+            model,
+            trainer.strategy.root_device,
+            self.hashes[split],
+            metrics,
+            choose_by=self.monitor if chooses else None,
+            all_systems=options.all_systems,
+            perplexity_captions=options.perplexity_captions,
+        )
+
+    def end(self, trainer: pl.Trainer, module: Any, split: str) -> dict[str, float]:
+        """Returns the values to log."""
+        self.evaluator.check_scorable()
+        predictions = self.evaluator.predictions()
+        for listener in self.on_predictions:
+            listener(trainer, split, predictions)
+        outcome = self.evaluator.compute()
+        if split == "val":
+            module.chosen = self.evaluator.model.chosen = outcome.chosen
+            module.diagnostics |= outcome.figures
+        for listener in self.on_scores:
+            listener(trainer, split, outcome)
+
+        values = (module.diagnostics if split == "val" else {}) | outcome.scores[outcome.chosen]
+        for system, scores in outcome.scores.items():
+            values |= {f"{system}/{name}": score for name, score in scores.items()}
+        return {f"{split}/{name}": value for name, value in values.items()}
+
+    def on_train_start(self, trainer: pl.Trainer, module: pl.LightningModule) -> None:
+        self.begin(trainer, module, "val", fitting=True)
+        self.evaluator.check_scorable()
+
+    def on_validation_start(self, trainer: pl.Trainer, module: pl.LightningModule) -> None:
+        self.begin(trainer, module, "val", fitting=trainer.state.fn == "fit")
+
+    def on_test_start(self, trainer: pl.Trainer, module: pl.LightningModule) -> None:
+        self.begin(trainer, module, "test")
+
+    on_predict_start = on_test_start  # type: ignore[assignment]
+
+    def _update(self, trainer: pl.Trainer, module: Any, outputs: Any, batch: Batch, *_: Any, **__: Any) -> None:
+        self.evaluator.update(batch)
+
+    on_validation_batch_end = on_test_batch_end = _update  # type: ignore[assignment]
+
+    def _log(self, trainer: pl.Trainer, module: pl.LightningModule) -> None:
+        to_loggers = trainer.state.fn == "fit" or self.model is None  # a run logs its final scores under other names
+        for name, value in self.end(trainer, module, "test" if trainer.testing else "val").items():
+            module.log(name, value, prog_bar=name == "val/CIDEr", logger=to_loggers, sync_dist=True)
+
+    on_validation_epoch_end = on_test_epoch_end = _log  # type: ignore[assignment]

@@ -1,0 +1,84 @@
+"""The options that every method has. In YAML they are flat keys of `model`."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from vidcap.core.parts import Spec
+from vidcap.errors import require, require_at_least, require_share
+
+MAX_WIDTH = 1 << 20
+
+
+@dataclass(kw_only=True)
+class NetworkOptions:
+    width: int = 512
+    """Of the word embedding, the encoded frames and the decoders."""
+    dropout: float = 0.3
+    """On frames, words and decoder outputs."""
+    encoders: list[Spec] | None = None
+    """Any of `global`, `semantic` and `local`, or class paths. By default, `global`."""
+    decoders: list[Spec] | None = None
+    """Any of `gru`, `lstm` and `transformer`, or class paths; or `lora`, an adapter on a pretrained vision-language
+    model. By default, one GRU."""
+    grounding: str | None = None
+    """A source from an image-text model, such as `appearance`. Favours words that it sees in the clip."""
+    fast_grounding: bool = False
+    """Embed the vocabulary for `grounding` several times faster, and slightly less exactly."""
+    masking: Spec | None = None
+    """Frame masking in training: `hard`, `soft` or `random`."""
+    sentence_model: str = "google-bert/bert-base-uncased"
+    """The frozen BERT that embeds captions for `hard` and `soft` masking."""
+    init_from: str | None = None
+    """A run, checkpoint or exported model to start from. Its vocabulary gains the new data's words."""
+    trust: bool = False
+    """Let other people's models and runs bring code of their own."""
+
+
+@dataclass(kw_only=True)
+class TrainingOptions:
+    learning_rate: float = 5e-4
+    """Of AdamW, or of the experiment's `optimizer`."""
+    schedule: Literal["constant", "cosine"] = "constant"
+    """`cosine` lowers the learning rate to zero over the run."""
+    weight_decay: float = 0.0
+    """Decoupled, as in AdamW."""
+    label_smoothing: float = 0.0
+    """Of the cross-entropy."""
+    average_decay: float = 0.0
+    """Above 0, validate and test a moving average of the weights with this decay a step."""
+
+
+@dataclass(kw_only=True)
+class ValidationOptions:
+    val_beam_size: int = 1
+    """Of the validations during training, which choose the checkpoint. 1 is greedy search."""
+    report: Literal["best_decoder", "ensemble"] = "best_decoder"
+    """Whose scores are the run's: the decoder that is best on validation, or the ensemble."""
+    perplexity_captions: int | None = None
+    """Measure perplexity on this many captions of each clip. By default, on all."""
+
+
+@dataclass(kw_only=True)
+class SearchOptions:
+    """How the trained model captions. Changing one of these trains nothing."""
+
+    beam_size: int = 5
+    """1 is greedy search."""
+    length_penalty: float = 1.0
+    """Beam search ranks captions by log-probability / length to this power."""
+    consensus: int = 0
+    """Above 0, choose the caption that agrees best with this many samples."""
+    ensemble_with: list[str] | None = None
+    """Other runs or exported models, whose decoders join the ensemble."""
+    all_systems: bool = True
+    """Score every decoder and the ensemble. False saves time by scoring only the one that is reported."""
+
+
+@dataclass(kw_only=True)
+class Options(SearchOptions, ValidationOptions, TrainingOptions, NetworkOptions):
+    def __post_init__(self) -> None:
+        require_at_least(1, width=self.width, val_beam_size=self.val_beam_size)
+        require(self.width <= MAX_WIDTH, f"width is past the limit of {MAX_WIDTH:,}, and would fit in no memory")
+        require_at_least(1, perplexity_captions=self.perplexity_captions)
+        require_at_least(0, learning_rate=self.learning_rate, weight_decay=self.weight_decay)
+        require_share(dropout=self.dropout, label_smoothing=self.label_smoothing, average_decay=self.average_decay)
