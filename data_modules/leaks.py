@@ -3,6 +3,7 @@
 import filecmp
 import hashlib
 import logging
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
@@ -23,9 +24,9 @@ from vidcap.video.identity import clip_digests, video_digests
 from vidcap.video.reader import UnreadableVideo, read_frames
 
 # A re-encoded copy is near in its features, which the stores have, and then also in its pixels.
-NEAR = 0.5  # of the usual distance between two clips' features
+NEAR, NEAREST = 0.4, 0.8  # of the usual distance between two clips' features: any pair, and each other's nearest
 FEW_PAIRS = 100  # too few to tell the usual distance
-ALIKE = 20  # grey levels of 255, in the patch of a frame that differs most
+CODEC_NOISE = 16  # grey levels of 255, in the patch of a frame that differs most
 SIDE, FRAMES, SEARCHED_FRAMES = 16, 4, 36
 
 log = logging.getLogger(__name__)
@@ -94,15 +95,14 @@ def _re_encoded(training: Split, held_out: Split, skipped: set[int]) -> dict[int
     if not (any(clip.video for clip in training.clips) and any(clip.video for clip in held_out.clips)):
         return {}
     ours, theirs = _vectors(training), _vectors(held_out)
-    usual = torch.cdist(ours[:: -(-len(ours) // 500)], theirs).median()
-    limit = NEAR * usual if len(ours) * len(theirs) > FEW_PAIRS else torch.inf
-    nearest = [torch.cdist(part, theirs).min(1) for part in ours.split(1024)]
-    distances, partners = (torch.cat(each).tolist() for each in zip(*nearest, strict=True))
+    usual = torch.cdist(ours[:: -(-len(ours) // 500)], theirs).median().item()
+    usual = usual if len(ours) * len(theirs) > FEW_PAIRS else math.inf
+    (distances, partners), (_, nearest) = _nearest(ours, theirs), _nearest(theirs, ours)
 
     pairs = {}
     for place, (clip, distance, partner) in enumerate(zip(training.clips, distances, partners, strict=True)):
-        other = held_out.clips[partner]
-        if distance <= limit and place not in skipped and clip.video and other.video and clip.video != other.video:
+        other, is_near = held_out.clips[partner], distance <= usual * (NEAREST if nearest[partner] == place else NEAR)
+        if is_near and place not in skipped and clip.video and other.video and clip.video != other.video:
             pairs[place] = clip, other
     digests = iter(clip_digests([clip for pair in pairs.values() for clip in pair]))
     names = [f"{first} {second}" for first, second in zip(digests, digests, strict=True)]
@@ -112,8 +112,13 @@ def _re_encoded(training: Split, held_out: Split, skipped: set[int]) -> dict[int
         gaps = map_ahead(lambda name: pixel_gap(*by_name[name]), lacking)
         return progress(gaps, "Comparing similar clips", "pair", total=len(lacking))
 
-    gaps = cached("copies", [SIDE, FRAMES, SEARCHED_FRAMES], names, compare)
-    return {place: other for (place, (_, other)), gap in zip(pairs.items(), gaps, strict=True) if gap < ALIKE}
+    gaps = cached("copies", [CODEC_NOISE, SIDE, FRAMES, SEARCHED_FRAMES], names, compare)
+    return {place: other for (place, (_, other)), gap in zip(pairs.items(), gaps, strict=True) if gap < 1}
+
+
+def _nearest(ours: Tensor, theirs: Tensor) -> tuple[list[float], list[int]]:
+    found = [torch.cdist(part, theirs).min(1) for part in ours.split(1024)]
+    return torch.cat([each.values for each in found]).tolist(), torch.cat([each.indices for each in found]).tolist()
 
 
 def _vectors(split: Split) -> Tensor:
@@ -136,14 +141,24 @@ def _small_frames(clip: Clip, count: int = FRAMES) -> Tensor:
 
 
 def pixel_gap(first: Clip, second: Clip) -> float:
-    """How far a few frames of each clip are from their best matches in the other, as a new frame rate shifts them."""
+    """Below 1 for copies: how far a few frames of one clip are from their best matches in the other.
+
+    The unit allows for a codec's noise, and for the motion between neighbouring frames, as a new frame rate shifts
+    them. It is never more than half of the frames' own contrast, so that blank pictures prove nothing.
+    """
     try:
-        ours, theirs = (_small_frames(clip, SEARCHED_FRAMES) for clip in (first, second))
+        clips = [_small_frames(clip, SEARCHED_FRAMES) for clip in (first, second)]
     except UnreadableVideo:  # possible with imported features
-        return 255.0
-    gaps = (ours[:, None] - theirs).abs().mean(2).amax((2, 3))
+        return math.inf
+
+    def gap(ours: Tensor, theirs: Tensor) -> Tensor:
+        return (ours - theirs).abs().mean(-3).amax((-2, -1))
+
     step = SEARCHED_FRAMES // FRAMES
-    return float(torch.minimum(gaps[step // 2 :: step].amin(1).mean(), gaps[:, step // 2 :: step].amin(0).mean()))
+    motion = max(gap(frames[1:], frames[:-1]).mean() for frames in clips)
+    contrast = min(gap(frames, frames.mean((-2, -1), keepdim=True)).mean() for frames in clips)
+    best = min(gap(ours[step // 2 :: step, None], theirs).amin(1).mean() for ours, theirs in (clips, clips[::-1]))
+    return float((best + 1) / min(CODEC_NOISE + motion, contrast / 2 + 1e-6))
 
 
 def without_shared_sources(clips: Sequence[Clip], listed: Sequence[Clip], origin: str) -> list[Clip]:

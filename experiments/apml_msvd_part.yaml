@@ -4,3 +4,6 @@ model:
   init_args:
     views_per_step: 2
     masking: null
+    learning_rate: 4e-4
+trainer:
+  max_epochs: 10

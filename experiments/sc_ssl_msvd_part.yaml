@@ -1,9 +1,13 @@
 # SC-SSL at the paper's width, on ResNet-18 features of 339 MSVD clips and 600 unlabelled ones; minutes on a GPU.
 extends: [sc_ssl_msvd, shared/msvd_part_resnet]
+monitor: last  # 27 clips resolve no CIDEr, and annealing gives up perplexity on purpose
 model:
   init_args:
     views_per_step: 2
+    warmup_epochs: 4
 data:
   init_args:
     unlabelled: [{type: msrvtt1k}]
     max_missing: 0.05
+trainer:
+  max_epochs: 8

@@ -56,4 +56,6 @@ def test_a_newer_format_asks_for_an_upgrade(pattern, vidcap):
         content = torch.load(path, weights_only=True)
         content["vidcap"]["format"] = 127
         torch.save(content, path)
-    assert "format 127 comes from a newer vidcap" in vidcap("validate", "--config", "run/config.yaml", fails=True)
+    assert "format 127 comes from a newer vidcap" in vidcap(
+        "validate", "--config", "run/config.yaml", "--accept-code", fails=True
+    )

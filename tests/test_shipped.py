@@ -30,10 +30,10 @@ def tiny_model():
 
 
 def tiny_clips(info, views):
-    features = {name: torch.randn(3, 1 + views, 4, size) for name, size in info.sizes.items()}
+    features = {name: torch.randn(3, 1 + views, 16, size) for name, size in info.sizes.items()}
     for name, recipe in info.recipes.items():
         if recipe["type"] == "scene_graph":
-            labels, edges = torch.randint(0, 9, (3, 1 + views, 4, 10)), torch.randint(0, 3, (3, 1 + views, 4, 10, 10))
+            labels, edges = torch.randint(0, 9, (3, 1 + views, 16, 10)), torch.randint(0, 3, (3, 1 + views, 16, 10, 10))
             features[name] = SceneGraphs(
                 torch.randn(*labels.shape, 6), torch.rand(*labels.shape, 4), labels, labels, edges
             ).pack()
@@ -49,7 +49,7 @@ def takes_a_step(experiment):
     arguments = data["init_args"]
     if "tokens" in (arguments["features"] or {}):
         tokens = arguments["features"]["tokens"] | {"model": tiny_model(), "size": SIZE}
-        arguments = arguments | {"features": {"tokens": tokens}, "frames": 4}
+        arguments = arguments | {"features": {"tokens": tokens}, "frames": 16}
     data = import_class(data["class_path"])(**arguments)
     if (key := json.dumps([model["class_path"], options, data.features, data.views])) in STEPPED:
         return
@@ -74,6 +74,8 @@ def takes_a_step(experiment):
     batch = Batch(
         tiny_clips(info, views[0]), captions, unlabelled=tiny_clips(info, views[1]) if needs.unlabelled else None
     )
+    if grounding := module.captioner.grounding:
+        grounding.fit(torch.randn(2, 6), [batch.clips])
     module.planned_batches = 10
     module.data = SimpleNamespace(epoch_length=0, references={"a": ["x y"], "b": ["y"], "c": ["x"]})
     module.warmup_steps = 0

@@ -147,8 +147,8 @@ def apml(module, features, sequences, embeddings=None, clip=None, view_weight=1.
     for i in decoders:
         plain = log_p[i, 0][real]  # Eq. 3
         terms["cross_entropy"] += (
-            F.cross_entropy(plain, targets[real], reduction="sum", label_smoothing=module.label_smoothing)
-            if module.label_smoothing
+            F.cross_entropy(plain, targets[real], reduction="sum", label_smoothing=module.options.label_smoothing)
+            if module.options.label_smoothing
             else F.nll_loss(plain, targets[real], reduction="sum")
         )
         for view in views:

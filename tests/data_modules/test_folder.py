@@ -100,17 +100,16 @@ def test_segments_are_clips_and_stay_together_when_held_out(caplog):
     assert sum(clip.split == "val" for clip in clips) == 4 and "WARNING" not in caplog.text
 
 
-def test_one_video_is_split_only_when_asked(caplog):
-    assert {clip.split for clip in clips_of(segments("a"))} == {"train"}
-    assert "data.split_videos=true" in caplog.text
+def test_one_video_is_split_only_when_asked():
+    with pytest.raises(VidcapError, match="split_videos=true"):
+        clips_of(segments("a"))
     assert [clip.split for clip in clips_of({}, split_videos=True)] == ["train", "train", "val", "val"]
 
 
-def test_the_users_split_of_one_video_is_obeyed_with_a_warning(caplog):
+def test_the_users_split_of_one_video_is_obeyed():
     table = "video,caption,start,end,split\na,x,0,2,train\na.mp4,y,2,4,val\na,z,4,6,test\na,w,4.0,0:06,test"
     clips = clips_of({"captions.csv": table, **videos("a")})
     assert [(clip.split, clip.captions) for clip in clips] == [("train", ["x"]), ("val", ["y"]), ("test", ["z", "w"])]
-    assert "segments of one video are in several splits (a)" in caplog.text
 
 
 def test_the_held_out_clips_are_those_of_the_first_release():

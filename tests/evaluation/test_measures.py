@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from tests.helpers import EXAMPLE, SMALL_BERT, load
+from tests.helpers import EXAMPLE, SMALL_BERT, load, tiny_image_text_model
 from vidcap.core.clip import Clip
 from vidcap.errors import VidcapError
 from vidcap.evaluation.scorer import Scorer
@@ -37,15 +37,16 @@ def test_bert_score_is_that_of_its_authors_package(model, layer):
 def test_clip_score_is_the_papers_weighted_cosine_with_its_prompt(example, monkeypatch):
     from transformers import AutoModel, AutoTokenizer
 
+    tiny_image_text_model("judge")
     monkeypatch.setattr(precision, "fastest", lambda _: torch.float32)
     clips = [Clip(str(index), "test", video=Path(f"clips/clip{index}.mp4")) for index in range(6)]
     systems = [{clip.id: text for clip in clips} for text in ("a cat is running", "the dog", "bird eating outside")]
-    scorer = Scorer({clip.id: ["a cat"] for clip in clips}, measures=["CLIPScore=siglip"], clips=clips)
+    scorer = Scorer({clip.id: ["a cat"] for clip in clips}, measures=["CLIPScore=judge"], clips=clips)
     ours = scorer.by_clip(systems)["CLIPScore"]
     with pytest.raises(VidcapError, match="reads only"):
         scorer(systems[0] | {"0": "a cat " * 99})
 
-    model, tokenizer = AutoModel.from_pretrained("siglip"), AutoTokenizer.from_pretrained("siglip")
+    model, tokenizer = AutoModel.from_pretrained("judge"), AutoTokenizer.from_pretrained("judge")
     length = model.config.text_config.max_position_embeddings
     texts = tokenizer(
         ["a photo depicts " + each["0"] for each in systems],
@@ -56,13 +57,15 @@ def test_clip_score_is_the_papers_weighted_cosine_with_its_prompt(example, monke
     expected = []
     for clip in clips:
         with torch.no_grad():
-            output = model(texts["input_ids"], Framing(3, 16).resize(read_frames(clip.video, 3)) / 127.5 - 1)
+            output = model(texts["input_ids"], Framing(3, 32).resize(read_frames(clip.video, 3)) / 127.5 - 1)
         expected.append(250 * (output.text_embeds @ output.image_embeds.T).clamp(min=0).mean(1))
     np.testing.assert_allclose(ours.T, np.stack(expected), atol=0.15)  # as the store is in fp16
     assert ours.max() > 5
 
 
-def test_runs_score_and_compare_agree_and_name_their_models(example, vidcap):
+def test_runs_score_and_compare_agree_and_name_their_models(example, vidcap, monkeypatch):
+    monkeypatch.setattr("vidcap.evaluation.clip_score.PROMPT", "")  # the run's tiny backbone reads five tokens
+    monkeypatch.setattr("vidcap.features.texts.TextEncoder.lengths", lambda _, texts: [5] * len(texts))
     out = vidcap("decode", RUN, "run_dir=beam", "model.consensus=0", "measures=[BERTScore=bert,CLIPScore=siglip]")
     results = load("beam/results.json")
     assert results["measures"]["CLIPScore"] == {"model": "siglip", "own_backbone": True, "version": 2}

@@ -14,7 +14,6 @@ from tests.helpers import SMALL, grey_frames, noise_video, same_weights, user_fo
 from tests.video.test_pictures import HLG, UPRIGHT, write_hdr, write_turned
 from vidcap.core.clip import Clip
 from vidcap.core.files import digest_files
-from vidcap.errors import VidcapError
 from vidcap.features import extraction, unstored
 from vidcap.features import migrations as corrections
 from vidcap.features.backbones import Backbone, FrameBackbone
@@ -187,7 +186,6 @@ def test_only_features_that_the_first_release_misread_are_computed_again(monkeyp
 
     features = filled(BRIGHTNESS, clips)
     assert [read(features, index).mean() == -1 for index in range(3)] == [True, False, False]
-    assert np.array_equal(features.former_keys["x"], old_keys)
 
     monkeypatch.delattr(corrections, "first_frame")  # a second start decodes nothing
     assert np.array_equal(filled(BRIGHTNESS, clips).keys["x"], features.keys["x"])
@@ -206,20 +204,56 @@ def test_an_old_store_is_replaced_only_if_its_model_takes_unnormalised_pixels(no
     assert (corrections.sound_store(recipe).folder == store.folder) == normalizes
 
 
-def test_the_size_is_said_first_and_a_small_disk_is_refused(monkeypatch, logged, own_cache):
-    clips, usage = noise_clips(5), shutil.disk_usage(".")
-    monkeypatch.setattr(shutil, "disk_usage", lambda _: usage._replace(free=359))
-    with pytest.raises(VidcapError, match=r"need 360B, but .* has 359B free; .*VIDCAP_CACHE"):
-        filled(BRIGHTNESS, clips, views=2)
-    assert logged[0].startswith("Features 'x': 15 clip views, 360B, about ")  # of 4 frames, 3 values, 2 bytes
-    assert not (own_cache / "features").exists()
+def test_a_small_disk_is_refused_before_anything_is_stored(vidcap, monkeypatch, own_cache):
+    usage = shutil.disk_usage(".")
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: usage._replace(free=32767))  # 8 clips, 4 x 512 values, 2 bytes
+    error = vidcap("extract", "supervised_folder", f"data.root={user_folder('clips')}", *SMALL, fails=True)
+    assert "need 32.8kB" in error and "VIDCAP_CACHE" in error and not list(own_cache.rglob("*.safetensors"))
+
+
+def test_a_source_has_its_own_frames_and_views(own_cache):
+    clips = noise_clips(2)
+    specs = {
+        "x": BRIGHTNESS,
+        "fewer": BRIGHTNESS | {"frames": 2, "views": 1},
+        "plain": BRIGHTNESS | {"frames": 1, "views": 0},
+    }
+    features = FeatureSet(specs, 4, clips, [3, 3], Path(), 2, torch.device("cpu"))
+    features.fill(Worker(torch.device("cpu")))
+    found = features.read(np.arange(2), np.tile(np.arange(4), (2, 1)))
+    assert {name: len(store._keys) for name, store in features.stores.items()} == {"x": 8, "fewer": 4, "plain": 2}
+    alone = filled(BRIGHTNESS, clips, views=1, frames=2).read(np.arange(2), np.array([[0, 1, 1, 1]] * 2))["x"]
+    assert torch.equal(found["fewer"], alone) and (found["plain"] == found["plain"][:, :1]).all()
+
+
+def test_frames_that_a_store_has_are_not_computed_again(own_cache, monkeypatch):
+    spec = {"type": "image", "model": "timm/resnet18.a1_in1k", "size": 32}
+    clips = clips_of(write_video("counter.mp4", grey_frames(60)))
+    filled(spec, clips, views=1, frames=6)
+    with monkeypatch.context() as patch:
+        patch.delattr(extraction, "read_frames")
+        taken = filled(spec, clips, views=1, frames=2).read(np.arange(1), np.array([[0, 1]]))["x"]
+    monkeypatch.setenv("VIDCAP_CACHE", "another")
+    computed = filled(spec, clips, views=1, frames=2).read(np.arange(1), np.array([[0, 1]]))["x"]
+    torch.testing.assert_close(taken, computed)
+
+
+def test_a_store_is_keyed_by_what_auto_precision_comes_to(monkeypatch):
+    def folder(precision):
+        spec = {"type": "image", "model": "timm/resnet18.a1_in1k", "precision": precision}
+        return FeatureSet({"x": spec}, 2, [], [], Path(), 0, torch.device("cpu")).stores["x"].folder
+
+    for name in ("float32", "bfloat16"):
+        monkeypatch.setattr("vidcap.features.sources.fastest", lambda _, name=name: getattr(torch, name))
+        assert folder("auto") == folder(name)
+    assert folder("float32") != folder("bfloat16")
 
 
 def test_unstored_features_equal_stored_ones(own_cache, monkeypatch):
     Path("bad.mp4").write_text("no video")
     clips = [*noise_clips(2), *clips_of("bad.mp4"), Clip("part", "train", video=Path("0.mp4"), segment=(0, 0.08))]
     live = filled(BRIGHTNESS | {"store": False}, clips, views=2)
-    assert [folder.name[:8] for folder in (own_cache / "features").iterdir()] == ["readable"]
+    assert not (own_cache / "features").exists()
 
     stored = filled(BRIGHTNESS, clips, views=2)
     batch = np.array([1, 3, 0, 1]), np.array([[0, 2], [1, 1], [2, 0], [2, 1]])

@@ -70,7 +70,10 @@ def test_the_metric_counts_a_repeated_clip_once():
 @pytest.mark.parametrize("odd", ["x\ny", "x\ry", "x\u2028y", "x\vy\fz\x85w", "x ||| y", "😀", "", "...", "x\x1cy"])
 def test_an_odd_caption_moves_no_other_clips_score(odd):
     scorer = CocoMetrics(REFERENCES)
-    assert scorer.tokenize(CAPTIONS | {"a": odd})[1:] == ["a dog is running", "a woman is playing the violin"]
+    assert scorer.tokenize([*(CAPTIONS | {"a": odd}).values()])[1:] == [
+        "a dog is running",
+        "a woman is playing the violin",
+    ]
     assert scorer.scores(CAPTIONS | {"a": odd})["METEOR"] < scorer.scores(CAPTIONS)["METEOR"]
 
 
@@ -100,11 +103,11 @@ def test_missing_extra_and_repeated_ids_are_refused(ids, message, vidcap):
     assert message in vidcap("score", predictions, "--references", write("r.json", REFERENCES), fails=True)
 
 
-def test_a_partial_score_states_its_coverage_and_one_clip_warns(vidcap):
+def test_a_partial_score_states_its_coverage_and_one_clip_has_no_cider(vidcap):
     output = vidcap(
         "score", write("p.json", coco([("a", "a man")])), "--references", write("r.json", REFERENCES), "--partial"
     )
-    assert "1 of 3" in output and "CIDEr needs a corpus" in vidcap.err
+    assert "1 of 3" in output and "CIDEr is left out" in output
 
 
 def test_a_german_locale_changes_nothing(monkeypatch):

@@ -51,7 +51,7 @@ class Case:
         self.processor = AutoProcessor.from_pretrained(name)
 
     def theirs(self, decoder=0):
-        write_adapters(self.captioner, Path("adapters"))
+        write_adapters(self.captioner, Path("adapters"), "base")
         base = AutoModelForImageTextToText.from_pretrained(self.name, dtype=torch.float32)
         return PeftModel.from_pretrained(base, f"adapters/decoder{decoder}", is_trainable=True)
 

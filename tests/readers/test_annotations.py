@@ -153,7 +153,12 @@ def test_zipped_msrvtt_annotations_and_their_splits(spelling):
 
 def test_predictions_without_ids_need_a_line_for_each_clip():
     references = {"x1": ["a"], "x2": ["b"]}
-    assert read_predictions(written("p.txt", "a dog\na cat\n"), references, Path()) == {"x1": "a dog", "x2": "a cat"}
+    assert read_predictions(written("p.txt", "a dog\na cat\n"), references, Path(), by_line=True) == {
+        "x1": "a dog",
+        "x2": "a cat",
+    }
     for text in ("a dog\n", "a dog\n\na cat\n"):
         with pytest.raises(VidcapError, match="one line for each of the 2 clips"):
-            read_predictions(written("p.txt", text), references, Path())
+            read_predictions(written("p.txt", text), references, Path(), by_line=True)
+    with pytest.raises(VidcapError, match="pass --by-line"):
+        read_predictions(written("p.txt", "a dog\na cat\n"), references, Path())

@@ -303,7 +303,10 @@ def test_lines_that_may_hold_ids_are_never_paired_by_order(line):
 
 def test_captions_that_only_mention_an_id_are_paired_by_order():
     path = saved("a man, who is a cook\ndogs run\n", "p.txt")
-    assert read_predictions(path, CAPTIONS, Path()) == {"cook": "a man, who is a cook", "dogs": "dogs run"}
+    assert read_predictions(path, CAPTIONS, Path(), by_line=True) == {
+        "cook": "a man, who is a cook",
+        "dogs": "dogs run",
+    }
 
 
 def test_predictions_beside_their_references():

@@ -78,17 +78,18 @@ def test_a_released_run_with_its_controls(example, vidcap):
     assert controls["The middle frame alone"] == pytest.approx(expected)
 
 
-def test_the_nearest_training_clip_of_a_copy_is_its_original(example, vidcap):
+def test_the_nearest_training_clip_of_a_copy_is_its_original(example, vidcap, monkeypatch):
+    monkeypatch.setattr("vidcap.data_modules.Folder.is_public", True)  # so that it keeps its split
     rows = [f"clip{index},thing{index} is {index}here,train" for index in range(4)]
     for index in range(4):
         shutil.copy(f"clips/clip{index}.mp4", f"clips/clip{index + 4}.mp4")
         rows.append(f"clip{index + 4},thing{index} is {index}here,val")
     Path("clips/captions.csv").write_text("\n".join(["video,caption,split", *rows]))
-    vidcap("run", "base.yaml", "trainer.max_epochs=1", "data.steps_per_epoch=1", "run_dir=run")
+    vidcap("run", "base.yaml", "trainer.max_epochs=1", "data.steps_per_epoch=1", "data.language=und", "run_dir=run")
+    assert "4 training clips overlap with validation or test, and are part of the published split" in vidcap.out
     analysis = analysed(vidcap, "run")
     controls = {control["name"]: control["CIDEr"] for control in analysis["controls"]}
     assert controls["No model: the nearest training clip"] == pytest.approx(750)  # three words have no 4-gram
-    assert "trained on 4 of these clips" in analysis["notes"][0]
 
 
 def test_a_run_without_its_data_is_analysed_as_far_as_it_can_be(example, vidcap):

@@ -13,6 +13,7 @@ from PIL import Image
 
 from tests.helpers import grey_frames, write_video
 from tests.studies.runs import GOOD, POOR, REFERENCES, write_run
+from vidcap.readers.predictions import write_captions
 
 
 def table():
@@ -32,7 +33,7 @@ def test_prediction_files_are_compared_and_their_text_stays_text(vidcap):
     arguments = ["--references", "references.json", "--output", "out"]
 
     printed = vidcap("compare", "good.json", "=1+1_&.json", *arguments)
-    assert "With one seed" in printed and "Δ METEOR" in printed and printed.count("] *") == 3
+    assert "one seed" not in printed and "Δ METEOR" in printed and printed.count("] *") == 3
     assert table()[1]["system"] == "'=1+1_&" and float(table()[1]["high"]) < 0
     page = Path("out/report.html").read_text()
     assert "<script" not in page and "&lt;script&gt;" in page and 'src="http' not in page
@@ -49,16 +50,15 @@ def test_the_columns_of_both_kinds_of_file_can_be_named(vidcap):
     assert float(table()[0]["mean"]) == pytest.approx(1000)  # each caption is its only reference
 
 
-@pytest.mark.parametrize("origin", ["checkpoint", "decoded"])
-def test_further_scores_of_a_model_are_compared_only_when_named(origin, vidcap):
+def test_further_scores_of_a_model_are_compared_only_when_named(vidcap):
     for arm in ("first", "second"):
         for seed in (0, 1):
             write_run(f"{arm}/seed{seed}-ffffffff", POOR, seed)
-    settings = {"model.beam_size": 10, origin: "0123"}
-    further = write_run("first/seed0-00000000", GOOD, settings=settings, fitted=origin == "decoded")
+    settings = {"model.beam_size": 10, "weights": "0123"}
+    further = write_run("first/seed0-00000000", GOOD, settings=settings)
 
     assert "] *" not in vidcap("compare", "first", "second", "--output", "out")
-    assert systems() == [("first", 2), ("second", 2)] and "left out seed0-00000000" in vidcap.err
+    assert systems() == [("first", 2), ("second", 2)]
 
     vidcap("compare", "second", further, "--output", "out")
     assert systems() == [("second", 2), ("first", 1)] and float(table()[1]["difference"]) > 0
@@ -86,7 +86,7 @@ def test_clips_seen_in_training_are_flagged(vidcap):
 def test_runs_on_different_clips_are_refused(vidcap):
     write_run("all/run", GOOD)
     fewer = write_run("fewer/run", {clip: POOR[clip] for clip in ("c0", "c1")})
-    (fewer / "references.json").write_text(json.dumps({clip: REFERENCES[clip] for clip in ("c0", "c1")}))
+    write_captions(fewer / "references.json", {clip: REFERENCES[clip] for clip in ("c0", "c1")})
 
     assert "have different clips" in vidcap("compare", "all", "fewer", fails=True)
     assert vidcap("compare", "all", "fewer", "--partial").count("2 of 4") == 2
@@ -105,10 +105,37 @@ def test_the_report_shows_a_segments_own_frames(vidcap):
 
 
 def test_a_language_without_meteor_is_compared_on_the_rest(vidcap):
-    for name, content in (("references", REFERENCES), ("good", GOOD), ("poor", POOR)):
+    german = {"a": "Ein Hund läuft über die grüne Wiese", "b": "Eine Frau schneidet Zwiebeln in der Küche"}
+    for name, content in (("references", german), ("good", german), ("poor", dict.fromkeys(german, german["a"]))):
         Path(f"{name}.json").write_text(json.dumps(content))
-    printed = vidcap("compare", "good.json", "poor.json", "--references", "references.json", "--language", "de-AT")
+    arguments = ["compare", "good.json", "poor.json", "--references", "references.json"]
+    assert "choose 'de'" in vidcap(*arguments, fails=True)
+    printed = vidcap(*arguments, "--language", "de-AT").partition("\n")[0]
     assert "Δ CIDEr" in printed and "METEOR" not in printed
+
+
+def test_methods_with_one_seed_get_no_star_and_other_data_makes_another_row(vidcap):
+    write_run("good/seed0-0", GOOD)
+    write_run("poor/seed0-0", POOR)
+    printed = vidcap("compare", "good", "poor")
+    assert "] *" not in printed and "one seed gets no *" in printed
+
+    other = write_run("poor/seed1-0", POOR, seed=1) / "run.json"
+    other.write_text(json.dumps(json.loads(other.read_text()) | {"inputs": {"train clips": "other"}}))
+    vidcap("compare", "poor", "--output", "out")
+    assert systems() == [("poor/seed0-0", 1), ("poor/seed1-0", 1)]
+
+
+def test_only_our_own_files_are_replaced(vidcap):
+    write_run("good/run", GOOD)
+    for _ in range(2):
+        vidcap("compare", "good", "--output", "out")
+        vidcap("analyse", "good", "--no-model", "--output", "out")
+    assert str(Path.cwd()) not in Path("out/analysis.html").read_text() + Path("out/report.html").read_text()
+    for command, name in ((["compare"], "table.tex"), (["analyse", "--no-model"], "clips.csv")):
+        Path("out", name).write_text("mine")
+        assert name in vidcap(*command, "good", "--output", "out", fails=True)
+        assert Path("out", name).read_text() == "mine"
 
 
 def test_compare_imports_no_torch():

@@ -19,7 +19,13 @@ AWKWARD_NAMES = ["[1]x", "*a*", "_b_", "a--b", r"\hline", "50%&$#{}", "<i>|~^", 
 
 def row(name, cider=1.0, baseline="base", interval=None):
     trial = Trial(name, {}, {}, "en", "", {"CIDEr": cider})
-    return Row(name, [trial], baseline, differences={"CIDEr": Difference(*interval)} if interval else {})
+    return Row(
+        name,
+        [trial],
+        baseline,
+        by_clip={"CIDEr": None},
+        differences={"CIDEr": Difference(*interval)} if interval else {},
+    )
 
 
 def comparison(*rows, notes=()):

@@ -50,5 +50,5 @@ def test_a_gpu_without_kernels_is_avoided_or_refused(monkeypatch):
     monkeypatch.setattr(torch.cuda, "get_device_name", lambda _: "Tesla V100")
     monkeypatch.setattr(torch, "ones", ones)
     assert devices.default_device() == CPU
-    with pytest.raises(VidcapError, match=r"Tesla V100 \(CUDA error: no kernel image.*device\). Install the build"):
+    with pytest.raises(VidcapError, match=r"Tesla V100 \(CUDA error: no kernel image.*device\). .* install the build"):
         devices.announce("Training", torch.device("cuda"))

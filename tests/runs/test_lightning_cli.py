@@ -90,7 +90,7 @@ def test_early_stopping_a_logger_and_a_checkpoint_callback(vidcap):
             [0.05, 0.05, 0.005],
         ),
     ],
-    ids=["optimizer", "both", "scheduler", "plateau"],
+    ids=["optimizer", "the model's rate", "both", "scheduler", "plateau"],
 )
 def test_a_given_optimizer_or_scheduler_sets_the_rates(arguments, rates, vidcap):
     vidcap(

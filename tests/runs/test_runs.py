@@ -25,25 +25,26 @@ def test_from_videos_to_scores_then_nothing_is_redone(vidcap):
     output = vidcap("run", "apml_demo", *LEARNS)
     (run,) = Path("runs/apml_demo").glob("seed0-*")
     results = load(run / "results.json")
-    best = max(("decoder0", "decoder1"), key=lambda name: results["systems"][name]["val"]["CIDEr"])
+    best = min(("decoder0", "decoder1"), key=lambda name: results["systems"][name]["val"]["perplexity"])
     assert results["test"] == results["systems"][best]["test"] and results["test"]["clips"] == 7
-    assert results["val"]["CIDEr"] == pytest.approx(
-        max(v for _, k, v in read_log(run / "metrics.csv") if k == "val/CIDEr")
-    )
+    logged = [value for _, key, value in read_log(run / "metrics.csv") if key == "val/perplexity"]
+    assert results["val"]["perplexity"] == pytest.approx(min(logged))
     assert list(results["seconds"]) == ["features", "model setup", "training", "validation", "test"]
     assert output.splitlines()[-1].startswith("Time: ")
     for stage in ("Preparing features", "Training", "Validating", "Testing"):
         assert f"{stage} on " in vidcap.err
     assert results["figures"]["mask_accuracy"] > results["figures"]["mask_chance"] + 0.15
     scored = json.loads(vidcap("score", run / "predictions.json", "--references", run / "references.json", "--json"))
-    assert results["test"].pop("seen_in_training") == 0
+    assert results["test"].pop("seen_in_training") == 0 and results["test"].pop("perplexity") > 1
     written = captions(run / "predictions.json").values()
     assert results["test"].pop("distinct_captions") == pytest.approx(len(set(written)) / len(written))
     assert {key: scored[key] for key in results["test"]} == pytest.approx(results["test"])
 
     def stamps():
         files = [*run.rglob("*"), *(cache_dir() / "features").rglob("*")]
-        return {path: path.stat().st_mtime_ns for path in files if path.name not in ("run.json", ".lock")}
+        return {
+            path: path.stat().st_mtime_ns for path in files if path.name not in ("run.json", ".lock", "manifest.json")
+        }
 
     before = stamps()
     assert vidcap("run", "apml_demo", *LEARNS) == output and str(run) in output
@@ -172,7 +173,7 @@ def test_chinese_goes_through_training_wandb_and_caption(vidcap, monkeypatch):
         "trainer.max_epochs=1",
     ]
     assert "choose 'zh'" in vidcap(*arguments, fails=True)
-    vidcap(*arguments, "data.language=zh", "data.steps_per_epoch=200", "run_dir=run")
+    vidcap(*arguments, "data.language=zh", "data.steps_per_epoch=200", "wandb.log_captions=true", "run_dir=run")
     assert json.loads(vidcap("caption", "run", "mine/clip0.mp4", "--json"))["caption"] == "一只猫在草地上奔跑"
     (table,) = Path("run/wandb").glob("offline-run-*/files/media/table/**/*.json")
     assert "一只猫在草地上奔跑" in load(table)["data"][0]

@@ -3,6 +3,7 @@
 import os
 import signal
 import socket
+import sys
 from pathlib import Path
 
 import pytest
@@ -58,8 +59,7 @@ def test_a_login_to_another_host_is_used_and_every_start_adds_to_one_run(server,
     assert not list(Path("run/wandb").glob("offline-*"))
     for key in ("train/loss", "val/CIDEr", "best_val/CIDEr"):
         assert uploaded(server, key) == pytest.approx(logged(key)) and logged(key)
-    (table,) = uploaded(server, "best_val/captions").values()
-    assert table["nrows"] == 3
+    assert not uploaded(server, "best_val/captions")
     assert [artifact for artifact in server.artifacts if artifact["artifactTypeName"] == "model"] == []
 
 
@@ -80,6 +80,22 @@ def test_the_exported_model_is_logged_if_asked(server, vidcap, monkeypatch):
         assert staged["model", name] == Path("exported", name).read_bytes()
     vidcap(*RUN)
     assert "finished" in vidcap.err  # so the option makes no other run
+
+
+@pytest.mark.parametrize("asked", [False, True])
+def test_no_path_leaves_and_captions_only_on_request(asked, server, vidcap, monkeypatch):
+    monkeypatch.setenv("WANDB_API_KEY", KEY)
+    monkeypatch.setenv("WANDB_NAME", "my name")
+    vidcap(
+        *RUN,
+        f"data.root={Path('clips').absolute()}",
+        f"wandb.job_type={'arm' * 30}",
+        *["wandb.log_captions=true"] * asked,
+    )
+    sent = repr(server.requests) + repr(server.artifacts) + repr(server.history(load("run/run.json")["wandb_id"]))
+    assert "my name" in sent and "arm" * 18 in sent and "arm" * 22 not in sent.replace("arm" * 30, "", 9)
+    assert str(Path.cwd()) not in sent and sys.prefix not in sent
+    assert bool(uploaded(server, "best_val/captions")) == asked
 
 
 def test_wandb_offline_is_obeyed_despite_a_login(server, vidcap, monkeypatch):

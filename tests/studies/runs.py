@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 from vidcap.metrics.scoring import scoring_method
+from vidcap.readers.predictions import write_captions
 
 SCENES = [
     ("dog", "running", "park"),
@@ -24,10 +25,11 @@ def write_run(path, captions, seed=0, settings=None, fitted=True, **beside_score
     path.mkdir(parents=True)
     record = {"format": 2, "name": path.parent.name, "settings": {"seed": seed, **(settings or {})}, "fitted": fitted}
     record |= {"code": "", "wandb_id": ""}
-    scores = {"BLEU-4": 10.0, "CIDEr": 20.0, "clips": 4, "listed_clips": 4, **beside_scores}
+    scores = {"BLEU-4": 10.0, "ROUGE-L": 15.0, "CIDEr": 20.0, "clips": 4, "listed_clips": 4, **beside_scores}
     results = {"format": 1, "val": scores, "test": scores, "language": "en", "scoring": scoring_method("en")}
 
-    files = {"run": record, "results": results, "predictions": captions, "references": REFERENCES}
-    for name, content in files.items():
+    for name, content in {"run": record, "results": results}.items():
         (path / f"{name}.json").write_text(json.dumps(content))
+    write_captions(path / "predictions.json", captions)
+    write_captions(path / "references.json", REFERENCES)
     return path

@@ -41,14 +41,14 @@ def started(monkeypatch):
     sys.modules.pop("own_method", None)
 
 
-def test_changed_code_is_a_warning_changed_data_is_refused_and_fresh_starts_again(started, vidcap):
+def test_changed_code_or_data_is_refused_and_fresh_starts_again(started, vidcap):
     assert "Warning" not in vidcap(*ARGUMENTS)
     (run,) = [record.parent for record in Path("runs/mine/trained").glob("*/run.json")]
 
     Path("own_method.py").write_text(METHOD + "# changed\n")
-    warning = "for trained (seed 0), the run was started with other source code"
-    assert warning in vidcap(*ARGUMENTS) and warning in vidcap.err
-    assert warning in Path("runs/mine/table.md").read_text() and warning in Path("runs/mine/report.html").read_text()
+    assert "other source code" in vidcap(*ARGUMENTS, fails=True) and not vidcap.out
+    assert "trained" in vidcap(*ARGUMENTS, "--accept-code")
+    Path("own_method.py").write_text(METHOD)
 
     captions = Path("clips/captions.csv")
     captions.write_text(captions.read_text().replace("outside", "indoors"))

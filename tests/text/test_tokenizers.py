@@ -18,7 +18,7 @@ corpora = st.lists(st.lists(words, min_size=1, max_size=6).map(" ".join), min_si
 
 
 def tokenizers(captions, language="xx"):
-    return Vocabulary.build(captions, language, 999, 1, version=2), Subwords.train(captions, language, 999, 60, 1)
+    return Vocabulary.build(captions, language, 999, 1), Subwords.train(captions, language, 999, 60, 1)
 
 
 @given(corpora)
@@ -48,7 +48,7 @@ def test_marks_and_numbers_survive(caption, language, expected):
 
 
 def test_the_first_rules_stay_as_released():
-    assert tokenize("It's -5 or 3.5 ½", "en") == ["it's", "5", "or", "3", "5", "1", "2"]
+    assert tokenize("It's -5 or 3.5 ½", "en", 1) == ["it's", "5", "or", "3", "5", "1", "2"]
 
 
 def test_subwords_are_the_same_each_time_and_spell_unseen_words():
@@ -102,6 +102,7 @@ def test_lost_text_is_reported_and_two_clips_are_enough_for_consensus(example, v
         "data.language=de",
         "model.grounding=appearance",
     ]
-    vidcap("run", "base.yaml", *options, "run_dir=run")
-    assert "1 of 2 training captions are cut to 2 tokens" in vidcap.err and "made for English" in vidcap.err
+    assert "model.grounding=null" in vidcap("run", "base.yaml", *options, fails=True)
+    vidcap("run", "base.yaml", *options, "model.grounding=null", "run_dir=run")
+    assert "1 of 2 training captions are cut to data.max_words" in vidcap.err
     assert vidcap("caption", "run", "clips/clip4.mp4").split("\t")[1].strip()

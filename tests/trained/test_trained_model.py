@@ -5,13 +5,14 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
-from tests.helpers import EXAMPLE, load
+from tests.helpers import EXAMPLE, load, noise_video, user_folder
 from vidcap.errors import VidcapError
 from vidcap.inference import VideoCaptioner
 from vidcap.trained import TrainedModel, locations
@@ -29,7 +30,7 @@ def captions(folder, split="val_"):
 
 
 def contents(folder):
-    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file() and path.name != ".lock"}
 
 
 def other_data(split, clips=range(4, 12)):
@@ -46,7 +47,10 @@ def test_an_export_captions_scores_and_starts_a_run_with_its_run_deleted(vidcap)
     vidcap("export", "runs/apml", "model")
     cider = load(f"{RUN}/results.json")["val"]["CIDEr"]
     shutil.rmtree("runs")
-    assert sorted(path.name for path in Path("model").iterdir()) == ["README.md", "config.json", "model.safetensors"]
+    Path("siglip").rename("moved")
+    assert VideoCaptioner(Path("model").rename("shared"))(VIDEOS) == EXPECTED["captions"]
+    Path("shared").rename("model")
+    Path("moved").rename("siglip")
     assert f"| {cider:.1f} |" in Path("model/README.md").read_text()
 
     before = list(sys.path)
@@ -63,23 +67,90 @@ def test_an_export_captions_scores_and_starts_a_run_with_its_run_deleted(vidcap)
     )
     ours, theirs = TrainedModel.load("next").weights, TrainedModel.load("model").weights
     assert torch.equal(ours["decoders.1.norm.weight"], theirs["decoders.1.norm.weight"])
-    assert "holds other files" in vidcap("export", "next", "clips", fails=True)
+    for taken in ("clips", "model"):
+        before = contents(taken)
+        assert "holds other files" in vidcap("export", "next", taken, fails=True) and contents(taken) == before
 
 
-def test_a_hub_name_is_fetched_at_one_revision(monkeypatch):
-    TrainedModel.load(RUN).export("snapshots/abc123")
-    asked = []
+def test_an_export_holds_no_path_and_no_phrase(vidcap):
+    absolute = [f"data.root={Path('clips').absolute()}", f"data.features.appearance.model={Path('siglip').absolute()}"]
+    vidcap("run", "base.yaml", *absolute, "trainer.max_steps=1", "model.consensus=2", "run_dir=run")
+    vidcap("export", "run", "model")
+    everything = b"".join(contents("model").values())
+    assert bytes(Path.cwd()) not in everything and b"cat is" not in everything
+    assert vidcap("caption", "model", "clips") == vidcap("caption", "run", "clips")
 
-    def download(name, file, revision):
-        asked.append((name, file, revision))
-        return f"snapshots/abc123/{file}"
 
-    monkeypatch.setattr("huggingface_hub.hf_hub_download", download)
-    assert VideoCaptioner("someone/captioner")(VIDEOS[0]) == EXPECTED["captions"][0]
-    assert set(asked) == {
-        ("someone/captioner", "config.json", None),
-        ("someone/captioner", "model.safetensors", "abc123"),
-    }
+def test_a_run_that_reports_an_ensemble_with_others_captions_and_exports_as_one(vidcap):
+    short = ["base.yaml", "trainer.max_steps=6"]
+    vidcap("run", *short, "seed=1", "run_dir=other")
+    vidcap("run", *short, "model.ensemble_with=[other]", "model.report=ensemble", "run_dir=both")
+    vidcap("export", "both", "model")
+    assert load("both/results.json")["chosen"] == "ensemble"
+    own = TrainedModel.load("both")
+    assert len(own.team) == 2 and len(TrainedModel.load("model").team) == 2
+    for source in ("both", "model"):
+        assert VideoCaptioner(source)(VIDEOS[8:]) == [captions("both")[f"clip{index}.mp4"] for index in range(8, 12)]
+    vidcap("decode", "model", "run_dir=decoded")
+    assert load("decoded/results.json")["val"] == load("both/results.json")["val"]
+    vidcap("run", *short, "seed=1", "run_dir=other", "--fresh")
+    shutil.copy("other/checkpoints/last.ckpt", "other/checkpoints/best.ckpt")
+    assert "trained again" in vidcap("caption", "both", VIDEOS[0], fails=True)
+
+
+def test_someone_elses_run_imports_nothing_unless_it_is_trusted(vidcap, monkeypatch):
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    Path("their_layers.py").write_text("from vidcap.models.recurrent import GRU\nopen('ran', 'w').close()")
+    vidcap(
+        "run",
+        "base.yaml",
+        "trainer.max_steps=1",
+        "model.decoders=[their_layers.GRU]",
+        "model.trust=true",
+        "run_dir=own",
+    )
+    vidcap("caption", "own", VIDEOS[0])
+    shutil.copytree("own", "theirs")
+    Path("ran").unlink()
+    del sys.modules["their_layers"]
+    for arguments in (
+        ["caption", "theirs", VIDEOS[0]],
+        ["decode", "theirs"],
+        ["test", "--ckpt_path=theirs"],
+        ["export", "theirs", "x"],
+    ):
+        assert "--trust" in vidcap(*arguments, fails=True) and not Path("ran").exists()
+    assert vidcap("caption", "theirs", VIDEOS[0], "--trust") and Path("ran").exists()
+
+
+def test_replaced_weights_of_a_local_backbone_are_refused(vidcap):
+    arguments = ["run", "base.yaml", "trainer.max_steps=1"]
+    vidcap(*arguments)
+    tensors = load_file("siglip/model.safetensors")
+    save_file({key: 2 * value for key, value in tensors.items()}, "siglip/model.safetensors", {"format": "pt"})
+    assert "inputs have changed (models of the features)" in vidcap(*arguments, fails=True)
+
+
+def test_other_videos_are_all_scored_against_their_own_captions(vidcap):
+    shutil.copy("clips/captions.csv", "own.csv")
+    vidcap("run", "base.yaml", "trainer.max_steps=1", "data.captions=own.csv", "run_dir=run")
+    user_folder("other", 20)
+    for index in range(20):
+        noise_video(f"other/clip{index}.mp4", 100 + index)
+    assert "20 of 20" in vidcap("decode", "run", "data.root=other", "run_dir=decoded")
+    assert [entry["caption"] for entry in load("decoded/references.json")[:1]] == ["a cat is running outside"]
+
+
+def test_a_hub_name_is_fetched_at_the_revision_that_it_first_had(monkeypatch):
+    TrainedModel.load(RUN).export("snapshot")
+    commits, asked = iter(["abc123", "def456"]), set()
+    monkeypatch.setattr("huggingface_hub.resolve_revision", lambda *_, **__: SimpleNamespace(resolved=next(commits)))
+    monkeypatch.setattr(
+        "huggingface_hub.snapshot_download", lambda *_, revision, **__: asked.add(revision) or "snapshot"
+    )
+    for _ in range(2):
+        assert VideoCaptioner("someone/captioner")(VIDEOS[0]) == EXPECTED["captions"][0]
+    assert asked == {"abc123"}
     assert not any(map(locations.is_hub_name, ["runs/typo", "clips/typo", "a/b/c", "model", "./a", "a/best.ckpt"]))
 
 
@@ -164,18 +235,18 @@ def test_an_old_checkpoint_without_an_idf_takes_it_from_its_own_data_only(vidcap
     assert "word frequencies" in vidcap("decode", run, "model.consensus=4", fails=True)
 
 
-def test_clips_that_the_model_was_trained_on_are_flagged_by_content(vidcap):
+def test_clips_that_the_model_was_trained_on_are_left_out_by_content(vidcap):
     vidcap("run", "base.yaml", "trainer.max_steps=1", "run_dir=first")
     assert load("first/results.json")["val"]["seen_in_training"] == 0 and "inflated" not in vidcap.out
     vidcap("export", "first", "model")
-    assert "trained on 4 of these" in vidcap("decode", "model", other_data("val"), "model.consensus=2")
-    assert "trained on 4 of these" in vidcap("validate", "--ckpt_path=first", "data.root=other")
+    assert "4 of 8  (without 4 that" in vidcap("decode", "model", other_data("val"), "model.consensus=2")
+    assert "4 of 8  (without 4 that" in vidcap("validate", "--ckpt_path=first", "data.root=other")
 
     Path("other/captions.csv").write_text(
         "video,caption,split\ncopy4,a,val\ncopy8,b,val\ncopy9,c,train\ncopy10,c,train"
     )
     second = ["model.init_from=first", "data.root=other", "trainer.max_steps=1"]
-    assert "trained on 1 of these" in vidcap("run", "base.yaml", *second)
+    assert "1 of 2  (without 1 that" in vidcap("run", "base.yaml", *second)
 
 
 def test_the_natural_calls_work():

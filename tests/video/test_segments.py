@@ -68,8 +68,8 @@ def test_a_segment_past_the_end_is_cut_short_or_refused(name, logged):
     path = write_counter(name, 100)
     assert numbers(path, 2, (3, 4.5)) == [81, 93]
     assert logged == []
-    assert numbers(path, 2, (2, 600)) == [62, 87]
-    assert logged == [f"{name}: ends at 4 s, so the segment 2 s to 600 s is cut short"]
+    with pytest.raises(UnreadableVideo, match="ends at 4 s, so most of 2 s to 600 s is missing"):
+        read_frames(path, 2, (2, 600))
     for span in ((4, 6), (5000, 6000), (1e30, 1e31)):
         with pytest.raises(UnreadableVideo, match="ends at 4 s, before the segment starts"):
             read_frames(path, 2, span)

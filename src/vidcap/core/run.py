@@ -192,7 +192,8 @@ class Run:
     def arm(self) -> str:
         """Equal for the runs that differ in nothing but their seed, and so may be averaged."""
         record = self.record
-        settings = comparable(without(record["settings"], ["seed", "weights", "checkpoint"]))
+        settings = comparable(without(record["settings"], ["seed"]))
+        settings |= dict.fromkeys(settings.keys() & {"weights", "checkpoint"})
         data = {name: value for name, value in record.get("inputs", {}).items() if name.endswith(("clips", "features"))}
         models = record.get("arms_of_models", {})  # each seed may start from, or score, a model of its own
         return digest([record["name"], settings, data, record["code"], record.get("accepted_code"), models])

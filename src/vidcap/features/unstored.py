@@ -3,7 +3,9 @@
 from collections.abc import Iterable, Mapping
 from functools import partial
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from vidcap.core.clip import Clip
@@ -40,6 +42,9 @@ class Unstored(Store):
 
     def refresh(self) -> None:
         """There is nothing on the disk to see."""
+
+    def has(self, keys: Keys) -> NDArray[np.bool_]:
+        return np.zeros(keys.shape, bool)
 
     @torch.no_grad()
     def read(self, keys: Keys) -> Tensor:

@@ -86,7 +86,7 @@ class CaptionModule(NetworkModule):
         # A step's random numbers and learning rate follow from its number, so a resumed run repeats them.
         entropy = np.random.SeedSequence([self.seed, self.batches_done, self.global_rank])
         torch.manual_seed(int(entropy.generate_state(1)[0]))
-        self._rates.set(self.current_learning_rate())
+        self._rates.set(self.trainer, self.current_learning_rate())
 
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
         terms = self.objective(batch)

@@ -61,16 +61,16 @@ class Rates:
         """`rate` is the method's learning rate, and `remedies` are the settings that would keep it constant."""
         if trainer.lr_scheduler_configs:
             check_no_schedule(remedies)
-        self.trainer = trainer
-        self.factors = [group["lr"] / rate if rate else 1.0 for group in self._groups()]
+        self.factors = [group["lr"] / rate if rate else 1.0 for group in _groups(trainer)]
         self.last = None if remedies else rate
 
-    def _groups(self) -> list[dict[str, Any]]:
-        return [group for optimizer in self.trainer.optimizers for group in optimizer.param_groups]
-
-    def set(self, rate: float) -> None:
+    def set(self, trainer: pl.Trainer, rate: float) -> None:
         """A constant rate is left alone, so that a callback may change it. Weight averaging adds a scheduler late."""
-        if rate != self.last and not self.trainer.lr_scheduler_configs:
+        if rate != self.last and not trainer.lr_scheduler_configs:
             self.last = rate
-            for group, factor in zip(self._groups(), self.factors, strict=False):
+            for group, factor in zip(_groups(trainer), self.factors, strict=False):
                 group["lr"] = rate * factor
+
+
+def _groups(trainer: pl.Trainer) -> list[dict[str, Any]]:
+    return [group for optimizer in trainer.optimizers for group in optimizer.param_groups]

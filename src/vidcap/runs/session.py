@@ -121,7 +121,7 @@ class Session:
     def check_settings(self) -> None:
         changed = self.start.conflicts()
         require(
-            changed != ["weights"] or not self.run.only_scores,
+            "weights" not in changed or not self.run.only_scores,
             f"{self.run.path}: its scores are not of {self.start.path} as it is now; pass --fresh",
         )
         remedy = "choose another run_dir"

@@ -35,7 +35,7 @@ class Vocabulary(Tokenizer):
         self.max_words = max_words
         self.version = version
         self.start, self.end, self.forbidden = END, END, [UNKNOWN]
-        self._ids = {word: index for index, word in enumerate(words)}
+        self._ids = {word: index for index, word in enumerate(words) if word != END_WORD}
 
     @classmethod
     def build(cls, captions: Iterable[str], language: str, max_words: int, min_count: int) -> Self:
@@ -43,7 +43,7 @@ class Vocabulary(Tokenizer):
         counts: Counter[str] = Counter()
         for caption in captions:
             counts.update(tokenize(caption, language))
-        kept = [word for word in commonest_first(counts) if counts[word] >= min_count]
+        kept = [word for word in commonest_first(counts) if counts[word] >= min_count and word not in SPECIAL_WORDS]
         return cls([*SPECIAL_WORDS, *kept], language, max_words)
 
     def spec(self) -> dict[str, Any]:
