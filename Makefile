@@ -19,7 +19,8 @@ $(INSTALLED): setup.cfg pyproject.toml constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip list --format freeze | grep -E '$(TORCH)' > $(PINS) || grep -E '$(TORCH)' constraints.txt > $(PINS)
 	grep -Ev '$(TORCH)' constraints.txt >> $(PINS)
-	$(BIN)/python -m pip install --constraint $(PINS) -e '.[dev]'
+	$(BIN)/python -m pip install --quiet --constraint $(PINS) uv
+	$(BIN)/python -m uv pip install --python $(BIN)/python --constraints $(PINS) -e '.[dev]'
 	touch $@
 
 experiment: install

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from vidcap.errors import VidcapError, require, some
 from vidcap.readers.cells import as_split
 from vidcap.readers.decoding import content_suffix
+from vidcap.readers.videos import sidecars
 
 _SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".parquet")
 _WORDS = ("caption", "captions", "annotation", "annotations", "metadata")
@@ -34,6 +35,8 @@ def find_listings(root: Path) -> list[Listing]:
         listings = [listing for listing in (_of_one_split(path, root) for path in files) if listing]
         if listings:
             break
+    if not listings and not captions:
+        return [Listing(_other_layout(root), root)]
     if not listings or set(captions) - {listing.path for listing in listings}:
         raise VidcapError(f"{root}: has {len(captions)} files named captions.*; set data.captions to the caption file")
 
@@ -43,6 +46,19 @@ def find_listings(root: Path) -> list[Listing]:
     twins = [str(listing.path) for listing, stem in zip(listings, stems, strict=True) if stems.count(stem) > 1]
     require(not twins, f"{root}: {some(twins)} may hold the same captions; keep one, or set data.captions")
     return listings
+
+
+def _other_layout(root: Path) -> Path:
+    """`prompts.txt`, line for line with `videos.txt`; or the folder itself, if its videos have their own files."""
+    prompts = sorted(root.glob("prompt*.txt"))
+    if len(prompts) == 1 and (root / "videos.txt").is_file():
+        return prompts[0]
+    if any(sidecars(root).values()):
+        return root
+    require(not any(root.glob("*.tar")), f"{root}: holds archives, as WebDataset does; unpack them into it")
+    files = [path.name for path in sorted(root.glob("[!.]*.*")) if content_suffix(path) in (*_SUFFIXES, ".txt")]
+    require(not files, f"{root}: has no file named captions.*; set data.captions to one of {some(files)}")
+    raise VidcapError(f"{root}: has no captions; add a captions.csv, or a .txt beside each video, or set data.captions")
 
 
 def _of_one_split(path: Path, root: Path) -> Listing | None:

@@ -11,21 +11,23 @@ from vidcap.data_modules.caption_files import Listing, find_listings
 from vidcap.data_modules.selection import group_records, hold_out
 from vidcap.errors import VidcapError, require, require_share, some
 from vidcap.readers.cells import as_split
-from vidcap.readers.columns import Columns, check_named
+from vidcap.readers.headings import Columns, check_named
 from vidcap.readers.ids import COMMON_SUFFIXES, source_video, without_suffix
 from vidcap.readers.names import parts_of
-from vidcap.readers.records import Record, read_caption_file
-from vidcap.readers.times import Segment, segment_id
+from vidcap.readers.records import CaptionFile, Record, read_caption_file
+from vidcap.readers.times import Segment
 from vidcap.readers.videos import VideoIndex
+from vidcap.video.reader import declared_timing
+from vidcap.video.segments import OVERRUN
 
 log = logging.getLogger(__name__)
 
 
 class Folder(CaptionDataModule):
-    """The videos under `root`, with a CSV, JSON, JSON Lines or Parquet file of captions.
+    """The videos under `root`, with their captions.
 
     Args:
-        captions: The caption file. By default, `captions.*` in `root`, or a file for each split.
+        captions: The caption file. By default, `captions.*` in `root`, a file for each split, or one for each video.
         validation_share: Of the training clips, held out when the file marks none for validation.
         columns: The file's `video`, `caption`, `split`, `start`, `end` or `duration` column, where its name is
             unusual, as in `{caption: name}`. `null` says that there is none.
@@ -59,11 +61,18 @@ class Folder(CaptionDataModule):
         rows = []
         indexes = {folder: VideoIndex(folder) for folder in {listing.videos for listing in listings}}
         for folder in sorted(indexes):
-            records = []
-            for listing in listings:
-                if listing.videos == folder:
-                    records += self._records(listing)
-            rows += _with_files(records, indexes[folder], folder.relative_to(self.root))
+            files = [self._read(listing, indexes[folder]) for listing in listings if listing.videos == folder]
+            records = [record for file in files for record in file.records]
+            found = _with_files(records, indexes[folder], folder.relative_to(self.root))
+            if self.needs_videos and indexes[folder] and not any(video for _, video in found):
+                name = records[0].video or records[0].id
+                raise VidcapError(
+                    f"{files[0].path}: names no video under {folder}; it says '{name}' where the nearest file is "
+                    f"'{indexes[folder].nearest(name)}'. Correct the names, or give the column as data.columns.video"
+                )
+            origins = [file for file in files for _ in file.records]
+            for file, record, (renamed, video) in zip(origins, records, found, strict=True):
+                rows.append((renamed._replace(segment=_segment(file, record, video)), video))
 
         origin = listings[0].path if len(listings) == 1 else self.root
         clips = _as_clips(rows, origin)
@@ -79,13 +88,14 @@ class Folder(CaptionDataModule):
             path = self.root / path
         return [Listing(path, self.root)]
 
-    def _records(self, listing: Listing) -> list[Record]:
-        file = read_caption_file(listing.path, Columns(self.columns, self.language))
-        file.warn()
+    def _read(self, listing: Listing, videos: VideoIndex) -> CaptionFile:
+        file = read_caption_file(listing.path, Columns(self.columns, self.language, clips=videos))
         self.reading.append(file.account())
-        if not listing.split:
-            return file.records
-        return [record._replace(split=record.split or listing.split) for record in file.records]
+        if listing.split:
+            file.records = [record._replace(split=record.split or listing.split) for record in file.records]
+        elif not self.test_all:
+            file.check_split()
+        return file
 
     def _split(self, clips: list[Clip], origin: Path) -> None:
         """Give every clip a split, and hold some out if none is for validation."""
@@ -118,6 +128,18 @@ class Folder(CaptionDataModule):
             for split in filter(None, map(as_split, parts_of(path)[:-1])):
                 splits[clip.id] = split
         return {} if "split" in self.columns else splits
+
+
+def _segment(file: CaptionFile, record: Record, video: Path | None) -> Segment | None:
+    """In seconds. A video's only span is its segment where the file is long enough to hold it, and is not just that."""
+    span = record.segment or file.spans.get(record.id)
+    counts_frames = file.choice.times is not None and file.choice.times.count_frames
+    if not span or not video or (record.segment and not counts_frames):
+        return record.segment
+    seconds, rate = declared_timing(video)
+    start, end = (span[0] / rate, span[1] / rate) if counts_frames else span
+    is_uncut = start < end <= seconds + OVERRUN and seconds > end - start + min(OVERRUN, (end - start) / 2)
+    return (start, end) if record.segment or is_uncut else None
 
 
 def _with_files(records: list[Record], videos: VideoIndex, folder: Path) -> list[tuple[Record, Path | None]]:
@@ -155,7 +177,7 @@ def _as_clips(rows: list[tuple[Record, Path | None]], origin: Path) -> list[Clip
     clips = group_records(records, origin)
     for clip in clips:
         record, clip.video, video = found[clip.id]
-        clip.source = _source(first_of_video[video])
+        clip.source, clip.has_standard_row = _source(first_of_video[video]), False
         if record.video and not clip.segment:
             clip.aliases = (record.video,)
     return clips
@@ -163,7 +185,7 @@ def _as_clips(rows: list[tuple[Record, Path | None]], origin: Path) -> list[Clip
 
 def _source(record: Record) -> str:
     """What keeps clips together: the longer video that the file names, or else the clip's own."""
-    name = record.id.removesuffix(segment_id("", record.segment)) if record.segment else record.id
+    name = (record.video or record.id) if record.segment else record.id
     return source_video(record.source or without_suffix(name, COMMON_SUFFIXES))
 
 

@@ -10,7 +10,7 @@ from vidcap.data_modules.download import unpack
 from vidcap.data_modules.selection import group_records
 from vidcap.errors import require
 from vidcap.readers import ids
-from vidcap.readers.columns import Columns, check_named
+from vidcap.readers.headings import Columns, check_named
 from vidcap.readers.records import Record, read_caption_file
 from vidcap.readers.videos import VideoIndex
 

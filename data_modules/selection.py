@@ -9,8 +9,8 @@ from pathlib import Path
 from vidcap.core.clip import SPLITS, Clip
 from vidcap.core.files import digest
 from vidcap.errors import VidcapError, require, some
-from vidcap.readers.columns import Columns
 from vidcap.readers.decoding import read_text
+from vidcap.readers.headings import Columns
 from vidcap.readers.ids import without_suffix
 from vidcap.readers.names import NameIndex
 from vidcap.readers.records import Record, read_caption_file

@@ -1,3 +1,4 @@
+import logging
 import os
 import shutil
 from pathlib import Path
@@ -65,3 +66,18 @@ def vidcap(capsys):
         return call.out
 
     return call
+
+
+@pytest.fixture
+def logged():
+    """What vidcap logs. `caplog` misses it once a command has set the logger up."""
+    messages = []
+    handler = logging.Handler()
+    handler.emit = lambda record: messages.append(record.getMessage())
+    logger = logging.getLogger("vidcap")
+    level = logger.level
+    logger.addHandler(handler)
+    logger.setLevel(logging.INFO)
+    yield messages
+    logger.removeHandler(handler)
+    logger.setLevel(level)

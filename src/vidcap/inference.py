@@ -72,7 +72,7 @@ class VideoCaptioner:
                 len(sources) == 1 and not consensus, f"{sources[0]}: ensembles and consensus need vidcap's own models"
             )
             with trusting(trust):
-                self._model = _ZeroShot(os.fspath(sources[0]), self.device, prompt, frames, beam_size)
+                self._model = _ZeroShot(os.path.expanduser(sources[0]), self.device, prompt, frames, beam_size)
         else:
             require(
                 prompt is None and frames is None,

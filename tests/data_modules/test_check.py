@@ -73,7 +73,7 @@ def test_imported_features_are_checked_in_place_of_videos(capsys):
 
 def test_columns_are_named_on_the_command_line(vidcap):
     root = user_folder("mine", 4)
-    (root / "captions.csv").write_text("key,name,split\n" + "".join(f"clip{n},a dog,test\n" for n in range(4)))
+    (root / "captions.csv").write_text("key,name,split\n" + "".join(f"clip{n},dog,test\n" for n in range(4)))
     assert "data.columns.caption=" in vidcap("check", root, fails=True)
     assert "unknown role of a column 'vidoe'" in vidcap("check", root, "data.columns.vidoe=key", fails=True)
     output = vidcap("check", root, "data.columns={video: key, caption: name}", "data.columns.split=null")

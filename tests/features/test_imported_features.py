@@ -150,3 +150,11 @@ def test_a_damaged_file_is_named(suffix, content):
 def test_an_impossible_option_is_named(options):
     with pytest.raises(VidcapError, match=next(iter(options))):
         values(folder("{}.npy"), **options)
+
+
+def test_an_array_without_ids_is_paired_with_a_users_clips_only_on_request():
+    np.save("all.npy", np.ones((2, 3)))
+    clips = [Clip(name, "train", row=row, has_standard_row=False) for row, name in enumerate("ab")]
+    with pytest.raises(VidcapError, match="by_row: true"):
+        FeatureFile(Path("all.npy"), 2).locate(clips)
+    assert FeatureFile(Path("all.npy"), 2, ImportOptions.of({"by_row": True})).locate(clips) == {"a": 0, "b": 1}

@@ -42,6 +42,9 @@ def written(name, content):
         ("c.csv", 'video,caption\n1.0,a café opens\n2.mp4,"a dog,\nrunning"\nvideo,caption\n2,a dog runs\n'),
         ("c.csv", 'video,caption 1,caption 2\n1,a café opens,\n2,"a dog, running",a dog runs\n'),
         ("c.txt", '"1"\t"a café opens"\n"2"\t"a dog, running"\n"2"\t"\x1b[32ma dog runs\x1b[0m"'),
+        ("c.csv", CLEAN.partition("\n")[2]),
+        ("c.csv", 'id,descriptions\n1,a café opens\n2,"a dog, running;a dog runs"\n3,{}'),
+        ("c.csv", 'id,text\n1,a café opens\n2,"a dog, running | a dog runs"'),
         ("c.json", json.dumps(EXPECTED)),
         ("c.json", json.dumps({"annotations": [{"image_id": i, "id": 9, "caption": c} for i, c in ROWS]})),
         ("c.json", json.dumps([{"id": i, "caption": c} for i, c in EXPECTED.items()])),
@@ -60,7 +63,7 @@ def test_every_spelling_reads_as_the_clean_file(name, content):
         ("c.txt", "a dog\tvid1\n", "line 1: expected a video's name"),
         ("c.txt", "vid1;a dog\n", "line 1: expected a video's name"),
         ("c.csv", "video,caption\n", "no captions"),
-        ("c.csv", "1,a dog\n", "no header"),
+        ("c.csv", "1,a dog,a cat\n", "either of 2 .* and 3"),
         ("c.csv", "video,caption\n1,a dog, running\n", "line 2: 3 cells"),
         ("c.csv", "video,caption,split\n1,a dog\n", "line 2: 2 cells"),
         ("c.csv", 'video,caption\n1,"a dog\n2,a cat\n', "not valid CSV"),
@@ -68,7 +71,6 @@ def test_every_spelling_reads_as_the_clean_file(name, content):
         ("c.csv", "video,text,description\n1,a,b\n", "could be the caption"),
         ("c.csv", "video,caption\n,a dog\n", "no video id"),
         ("c.csv", "video,caption,split\n1,a dog,holdout\n", "'holdout'"),
-        ("c.csv", "video,caption\n1,一只狗在跑\n".encode("gbk"), "save it as UTF-8"),
         ("c.csv", "video,caption\n1," + "a " * 3000, "over the limit"),
         ("c.csv", b"\x89PNG\0\0\0\x01", "not a text file"),
         ("c.json", '{"1": "a", "1": "b"}', "'1' is repeated"),
@@ -86,7 +88,8 @@ def test_a_bad_file_is_named_with_its_cause(name, content, cause):
 
 
 texts = st.text(
-    st.characters(codec="ascii", min_codepoint=32, max_codepoint=126) | st.sampled_from("é猫😀\u2028\n\r\t"),
+    st.characters(codec="ascii", min_codepoint=32, max_codepoint=126, exclude_characters=";|")
+    | st.sampled_from("é猫😀\u2028\n\r\t"),
     max_size=30,
 )
 

@@ -36,25 +36,30 @@ def test_western_text_needs_no_byte_order_mark(captions, encoding):
     assert read(table(captions).encode(encoding)) == table(captions)
 
 
-def test_one_accent_late_in_a_long_file_is_read_and_shown(caplog):
-    text = table(["a dog runs on the beach"] * 5000 + ["a café opens"])
+def test_one_accent_late_in_a_long_file_is_read():
+    text = table(["a dog runs on the beach"] * 20000 + ["a café opens"])
     assert read(text.encode("cp1252")) == text
-    assert "Windows-1252" in caplog.text and "a café opens" in caplog.text
 
 
-@pytest.mark.parametrize("rows", [3, 300])
+def test_utf8_that_resembles_no_language_is_as_typed():
+    assert read(table(["é™"]).encode()) == table(["é™"])
+
+
+@pytest.mark.parametrize("rows", [1, 300])
 @pytest.mark.parametrize(
-    ("caption", "encoding"),
+    ("caption", "encoding", "language"),
     [
-        ("一只狗在海滩上跑", "gbk"),
-        ("兩隻狗在海灘上跑", "big5"),
-        ("犬が浜辺を走る", "shift_jis"),
-        ("собака бежит", "cp1251"),
+        ("一只狗在海滩上跑", "gbk", "zh"),
+        ("兩隻狗在海灘上跑", "big5", "zh-TW"),
+        ("犬が浜辺を走る", "shift_jis", "ja"),
+        ("собака бежит", "cp1251", "ru"),
+        ("děvče běží přes náměstí", "cp1250", "cs"),
+        ("çocuk kapıyı açıyor", "cp1254", "tr"),
     ],
 )
-def test_other_code_pages_are_refused(caption, encoding, rows):
-    with pytest.raises(VidcapError, match="save it as UTF-8"):
-        read(table([caption] * rows).encode(encoding))
+def test_the_code_page_of_the_language_is_read(caption, encoding, language, rows):
+    for saved_as in (encoding, "utf-8"):
+        assert read(table([caption] * rows).encode(saved_as), language=language) == table([caption] * rows)
 
 
 def test_gzip_within_its_limit():

@@ -12,7 +12,7 @@ import pyarrow.parquet
 import pytest
 
 from vidcap.errors import VidcapError
-from vidcap.readers.columns import Columns, parse_named
+from vidcap.readers.headings import Columns, parse_named
 from vidcap.readers.predictions import read_predictions, read_references
 from vidcap.readers.records import read_caption_file
 from vidcap.readers.times import as_seconds
@@ -68,6 +68,21 @@ LAYOUTS = {
     "VALUE": each(lambda clip, texts: {"vid_name": clip, "descs": [{"desc": t, "desc_id": 0} for t in texts]}),
     "LLaVA": [{"id": n, "video": f"{clip}.mp4", "conversations": chat(text)} for n, (clip, text) in enumerate(PAIRS)],
     "chat messages": [{"messages": messages(clip, text)} for clip, text in PAIRS],
+    "unknown names": (("video", "page", "title"), *((clip, 7, text) for clip, text in PAIRS)),
+    "a prompt": (("video", "prompt"), *PAIRS),
+    "a query and a response": [{"query": "Say.", "response": t, "history": [], "videos": [c]} for c, t in PAIRS],
+    "Label Studio": each(
+        lambda clip, texts: {
+            "data": {"video": clip},
+            "predictions": [],
+            "annotations": [{"result": [{"from_name": "caption", "value": {"text": [text]}}]} for text in texts],
+        }
+    ),
+    "steps and a summary": [
+        {"video_id": clip, "captions": [{"idx": "1", "content": "it opens"}, {"idx": "-1", "content": text}]}
+        for clip, text in PAIRS
+    ],
+    "rows that differ": [{"video": clip, ("text", "sentence")[n % 2]: text} for n, (clip, text) in enumerate(PAIRS)],
     "wrapped, with a name": {"name": "ours", "version": 1, "items": ROWS},
     "wrapped, with details": {"info": {"description": "ours"}, "data": ROWS, "categories": [{"id": 1, "name": "x"}]},
     "wrapped keys": {"version": "1", "results": CAPTIONS},
@@ -148,21 +163,22 @@ def test_a_language_chooses_its_column(language, column):
 @pytest.mark.parametrize(
     ("content", "named", "message"),
     [
-        ("videoid,page,name\na,1,a dog", {}, "'videoid', 'page', 'name'; name the caption's column with data.columns"),
-        ([{"video": "a", "title": "a dog"}], {}, "among the columns video, title; name it with data.columns.caption="),
-        ("video,caption\na,a dog", {"caption": "nmae"}, "none is 'nmae'"),
+        ([{"video": "a", "title": "dog"}], {}, "among the columns video, title; name it with data.columns.caption="),
+        ("video,caption\na,a dog", {"caption": "nmae"}, "no column 'nmae' for the caption"),
+        ([{"video": "a", "caption": ["a", "dog", "runs"]}], {}, "lists of single words"),
+        ("video,caption,usage\n1,x,train\n2,y,train\n3,z,holdout", {}, "'holdout'.*data.columns.split=null"),
+        ("video,caption,start\na,x,0\na,y,5", {}, "differ in 'start'.*data.columns.start=null"),
         ("video,caption\na,a dog", {"split": "fodl"}, "no column 'fodl' for the split"),
         ("video,caption\na,\"['a dog', 'a ca\"", {}, "line 2: .* a list that cannot be read"),
         ("video,caption\na,\"['a dog' 'a cat' ... 'a cow']\"", {}, "a list that cannot be read"),
         ('video,caption\na,"[a dog, a cat]"', {}, "a list without quotes"),
         ([{"video": "a", "conversations": chat("a dog") + chat("no")}], {}, "2 answers"),
-        ("video,caption,a,b\n1,x,train,test\n2,y,test,train", {}, "either of a and b could be the split"),
+        ("video,caption,a,b\n1,x,train,test\n2,y,test,train", {}, "either of a .* and b .* could be the split"),
         ("video,caption,subset\n1,x,train\n2,y,holdout", {}, "'holdout'.*data.columns.split=null"),
         ({"train": ROWS[:2], "holdout": ROWS[2:]}, {}, "'holdout'"),
         ("video,caption,start,end\na,x,0,2\na,y,2,4\na,z,4,soon", {}, "line 4: 'soon' is not a time"),
         ("video,caption,start,end\na,x,0,2\na,y,5,2", {}, "do not end after their start.*data.columns.duration"),
-        ("video,caption,f0_frame,f1_frame\na,x,0,50", {"start": "f0_frame", "end": "f1_frame"}, "counts frames"),
-        ({"a": {"timestamps": [[0, 1], [1, 2]], "sentences": ["x", "y", "z"]}}, {}, "3 captions"),
+        ({"a": {"timestamps": [[0, 1], [1, 2]], "sentences": ["a x", "a y", "a z"]}}, {}, "3 captions"),
         ({"a": {"timestamps": [[0, 1], [None, 2]], "sentences": ["x", "y"]}}, {}, "'none' is not a time"),
         ('video,caption,start,end\na,x,0,9\na,y,9,"1,204.5"', {}, "line 3: .* not a time.*data.columns.start=null"),
         ("video,caption,in,out\na,x,0:00:00:00,0:00:01:12\na,y,0:00:01:12,0:00:03:00", {}, "not a time"),
@@ -179,7 +195,8 @@ def test_a_doubt_is_named_with_its_remedy(content, named, message):
         ("c.xlsx", "PK", "save it as CSV"),
         ("c.parquet", "PAR1", "cannot read as Parquet"),
         ("c.txt", "v1 0.0 6.9##a dog\nv1 7 9##a cat", "starts with times"),
-        ("c.tsv", "video\tname\na\ta dog", "no header found"),
+        ("c.tar", "ustar", "unpack it"),
+        ("c.srt", "no cues", "cannot read as subtitles"),
     ],
 )
 def test_a_file_of_another_kind_is_refused(name, content, message):
@@ -205,29 +222,28 @@ def test_a_split_is_found_whatever_it_is_called(content):
 
 
 @pytest.mark.parametrize(
-    ("content", "role"),
+    "content",
     [
-        ("video,caption,fold\na,x,0\nb,y,1", "split"),
-        ([{"video": "a", "caption": "x", "is_test": True}], "split"),
-        ({"splits": {"train": ["cook"]}, "data": ROWS}, "split"),
-        ("video,caption,start,end\na,x,10,12\nb,y,3,4", "start"),
-        ("video,caption,start_frame,end_frame\na,x,0,50\na,y,50,99", "start"),
-        ("video,caption,start,duration\na,x,0,2\na,y,2,2", "start"),
-        ("video,caption,start,end\na,x,2024-03-01,2024-03-02\na,y,2024-03-02,2024-03-03", "start"),
-        ("video,caption,timestamp\na,x,2024-03-01\na,y,2024-03-02", "start"),
+        "video,caption,fold\na,x,0\nb,y,1",
+        [{"video": "a", "caption": "x", "is_test": True}, {"video": "b", "caption": "x", "is_test": False}],
+        {"splits": {"train": ["cook"]}, "data": ROWS},
     ],
 )
-def test_a_column_like_a_split_or_a_time_is_never_ignored_silently(content, role):
-    file = read(content)
-    assert len(file.doubts) == 1 and f"data.columns.{role}=null" in file.doubts[0]
-    assert not any(record.split or record.segment for record in file.records)
-    settled = read(content, **{role: None})
-    assert settled.records == file.records and not settled.doubts
+def test_a_split_that_cannot_be_read_is_refused_until_the_advice_is_followed(content):
+    with pytest.raises(VidcapError, match=r"data\.columns\.split=null"):
+        read(content).check_split()
+    read(content, split=None).check_split()
+
+
+@pytest.mark.parametrize("columns", ["start,end", "timestamp,added"])
+def test_dates_are_no_times(columns):
+    file = read(f"video,caption,{columns}\na,x,2024-03-01,2024-03-02\na,y,2024-03-02,2024-03-03")
+    assert [(record.id, record.segment) for record in file.records] == [("a", None)] * 2 and not file.spans
 
 
 def test_a_category_called_train_is_no_split():
     file = read("video,caption,category\na,x,train\nb,y,car")
-    assert not file.doubts and not file.records[0].split
+    assert not file.records[0].split
     assert file.account() == "c.csv: columns used: video, caption, category; ignored: none"
 
 
@@ -245,6 +261,7 @@ EVENTS = [{"id": 0, "segment": SPANS[0], "sentence": "x"}, {"id": 1, "segment": 
         ('video,time,text\nlong,"00:00:00,000 --> 00:00:02,500",x\nlong,01:02-1:02:05,y', {}),
         ('video,segment,text\nlong,"[0, 2.5]",x\nlong,"(62,3725)",y', {}),
         ((("video", "timestamps", "sentences"), ("long", str(SPANS), str(["x", "y"]))), {}),
+        ("video,start,duration,text\nlong,0,2.5,x\nlong,62,3663,y", {}),
         ("video,a,b,text\nlong,0,2.5,x\nlong,62,3725,y", {"start": "a", "end": "b"}),
         ("video,start,len,text\nlong,0,2.5,x\nlong,62,3663,y", {"duration": "len"}),
         ("video_id,start,end,language,text\nlong,0,2.5,English,x\nlong,62,3725,English,y", {}),
@@ -264,18 +281,17 @@ EVENTS = [{"id": 0, "segment": SPANS[0], "sentence": "x"}, {"id": 1, "segment": 
 )
 def test_several_times_for_one_video_are_segments(content, named):
     file = read(content, **named)
-    found = [(record.id, record.segment, record.caption) for record in file.records]
+    found = [(record.id, record.segment, record.caption) for record in file.records if record.caption]
     assert found == [("long_0_2.5", (0, 2.5), "x"), ("long_62_3725", (62, 3725), "y")]
-    assert not file.doubts
 
 
 def test_one_span_a_video_is_a_segment_once_named():
     assert read("video,caption,start,end\na,x,10,12", start="start").records[0].segment == (10, 12)
 
 
-def test_a_rare_backward_segment_is_left_out_by_name():
+def test_a_rare_backward_segment_is_left_out_by_name(logged):
     file = read("video,caption,start,end\na,x,9,3\n" + "".join(f"a,x,{n},{n + 1}\n" for n in range(100)))
-    assert len(file.records) == 100 and "a_9_3" in file.doubts[0]
+    assert len(file.records) == 100 and "a_9_3" in logged[0]
 
 
 @pytest.mark.parametrize("time", ["0 days 00:01:30", datetime.timedelta(seconds=90), datetime.time(0, 1, 30), "9e1"])
@@ -312,8 +328,9 @@ def test_captions_that_only_mention_an_id_are_paired_by_order():
 def test_predictions_beside_their_references():
     references = {"a": ["truth"]}
     assert read_predictions(saved("id,reference,pred\na,truth,guess"), references, Path()) == {"a": "guess"}
-    path = saved("id,caption,prediction\na,truth,guess")
-    with pytest.raises(VidcapError, match="--prediction-columns caption="):
+    assert read_predictions(saved("id,caption,prediction\na,Truth.,guess"), references, Path()) == {"a": "guess"}
+    path = saved("id,caption,prediction\na,another,guess")
+    with pytest.raises(VidcapError, match="--prediction-columns caption=prediction"):
         read_predictions(path, references, Path())
     assert read_predictions(path, references, Path(), columns={"caption": "prediction"}) == {"a": "guess"}
 

@@ -47,6 +47,11 @@ both = pytest.mark.parametrize("resolve", [videos_of, features_of])
         (["cafe\u0301"], {"café": "cafe\u0301"}),
         (["1", "park/2"], {"park/1.mp4": None, "park/2.mp4": "park/2"}),
         (["all/1", "all/park/2"], {"park/1.mp4": None, "2": "all/park/2"}),
+        (["cam1/0001"], {"cam2/0001.mp4": None}),
+        (["cam1/0001"], {"/mnt/cam2/0001.mp4": None}),
+        (["left/1"], {"right/1.mp4": None}),
+        (["a", "b c", "007", "Qx"], {"/up/bb944b0c-a.mp4": "a", "/f/?d=b%20c.mp4": "b c", "7": "007", "v_Qx": "Qx"}),
+        (["007"], {"7": None, "007": "007"}),
         (["1"], {"1.mp4": "1", "park/1.mp4": None}),
         (["2", "park/1"], {"1.mp4": None, "park/1.mp4": "park/1"}),
         (["train/park/1", "test/2"], {"test/park/1.mp4": None, "2": "test/2"}),
@@ -59,7 +64,13 @@ def test_a_name_finds_its_file_or_none(resolve, stems, expected, tmp_path):
 
 @both
 @pytest.mark.parametrize(
-    ("stems", "names"), [(["a/1", "b/1"], ["1"]), (["1", "a/1"], ["elsewhere/1"]), (["1"], ["a/1", "b/1"])]
+    ("stems", "names"),
+    [
+        (["a/1", "b/1"], ["1"]),
+        (["1", "a/1"], ["/elsewhere/1"]),
+        (["a"], ["0123abcd-a", "4567abcd-a"]),
+        (["1"], ["a/1", "b/1"]),
+    ],
 )
 def test_a_name_with_two_readings_is_refused(resolve, stems, names, tmp_path):
     with pytest.raises(VidcapError, match="could be"):

@@ -7,12 +7,12 @@ import pytest
 
 from tests.helpers import grey_frames, write_video
 from vidcap.video.container import PacketDecoder
-from vidcap.video.reader import UnreadableVideo, read_frames
+from vidcap.video.reader import UnreadableVideo, read_frames, seconds
 
 BITS = 16
 
 
-def write_counter(path, frames, codec="libx264", rate=25, keyframe_every=50):
+def write_counter(path, frames, codec="libx264", rate=25, keyframe_every=50, first=0, lead=0):
     """Each frame shows its own number in binary, as black and white bars."""
     with av.open(str(path), "w") as container:
         stream = container.add_stream(codec, rate=rate, width=4 * BITS, height=16)
@@ -22,8 +22,10 @@ def write_counter(path, frames, codec="libx264", rate=25, keyframe_every=50):
         if codec in ("mpeg2video", "mpeg4"):
             stream.codec_context.max_b_frames = 2
         for number in range(frames):
-            bars = 255 * (number >> np.arange(BITS) & 1).astype(np.uint8)
-            container.mux(stream.encode(av.VideoFrame.from_ndarray(np.tile(bars.repeat(4), (16, 1)), "gray")))
+            bars = 255 * (first + number >> np.arange(BITS) & 1).astype(np.uint8)
+            frame = av.VideoFrame.from_ndarray(np.tile(bars.repeat(4), (16, 1)), "gray")
+            frame.pts = number + lead * rate
+            container.mux(stream.encode(frame))
         container.mux(stream.encode())
     return Path(path)
 
@@ -75,13 +77,25 @@ def test_a_segment_past_the_end_is_cut_short_or_refused(name, logged):
             read_frames(path, 2, span)
 
 
-def test_a_segment_needs_a_span_and_timestamps():
-    path = write_counter("a.h264", 10)
+def test_a_segment_needs_a_span():
+    path = write_counter("a.mp4", 10)
     for span in ((2, 1), (-1, 1), (0, float("nan"))):
         with pytest.raises(UnreadableVideo, match="not a span"):
             read_frames(path, 2, span)
-    with pytest.raises(UnreadableVideo, match="has no timestamps"):
-        read_frames(path, 2, (0, 0.2))
+
+
+def test_frames_without_timestamps_are_counted():
+    path = write_counter("a.h264", 100)
+    assert seconds(path) == pytest.approx(4) and numbers(path, 2, (2, 2.4)) == [52, 57]
+
+
+@pytest.mark.parametrize("lead", [0, 1000], ids=["restarts", "jumps"])
+def test_joined_broadcasts_play_one_after_the_other(lead):
+    first, second = write_counter("a.ts", 100), write_counter("b.ts", 100, first=100, lead=lead)
+    Path("both.ts").write_bytes(first.read_bytes() + second.read_bytes())
+    assert seconds(Path("both.ts")) == pytest.approx(8)
+    assert numbers(Path("both.ts"), 4, None) == [25, 75, 125, 175]
+    assert numbers(Path("both.ts"), 2, (6, 6.4)) == [152, 157]
 
 
 class CountingContainer:
@@ -109,8 +123,8 @@ def test_200_segments_of_an_hour_cost_about_one_pass(name, monkeypatch):
     path = write_counter(name, total, rate=2, keyframe_every=8)
     work, open_file, decode = Counter(), av.open, PacketDecoder.frames
 
-    def counted_frames(self, packets):
-        for frame in decode(self, packets):
+    def counted_frames(self, stream, packets):
+        for frame in decode(self, stream, packets):
             work["frames"] += 1
             yield frame
 
@@ -119,7 +133,7 @@ def test_200_segments_of_an_hour_cost_about_one_pass(name, monkeypatch):
     for start in range(0, 3600, 18):
         assert numbers(path, 4, (start, start + 18)) == [2 * start + offset for offset in (4, 13, 22, 31)]
     assert work["frames"] < 1.2 * total
-    assert work["packets"] < 1.5 * total
+    assert work["packets"] < (2.5 if name == "hour.ts" else 1.5) * total  # one pass checks a broadcast's clock
 
     work.clear()
     assert numbers(path, 4, (0, 3600)) == [900, 2700, 4500, 6300]

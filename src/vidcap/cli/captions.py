@@ -13,7 +13,7 @@ from vidcap.errors import require
 from vidcap.readers.videos import find_videos
 from vidcap.text.subtitles import Cue, as_srt, as_vtt, clock
 from vidcap.video.container import UnreadableVideo
-from vidcap.video.reader import declared_seconds
+from vidcap.video.reader import declared_timing
 
 if TYPE_CHECKING:
     from vidcap.inference import VideoCaptioner
@@ -80,7 +80,7 @@ def _whole(captioner: "VideoCaptioner", videos: list[Path]) -> Results:
     hinted = False
     for video, result in zip(videos, captioner.each(videos), strict=True):
         yield {"video": str(video), "caption": result} if isinstance(result, str) else result
-        if not hinted and video.is_file() and declared_seconds(video) > LONG_SECONDS:
+        if not hinted and video.is_file() and declared_timing(video)[0] > LONG_SECONDS:
             log.info("%s is long for one sentence; --every 10 describes it over time", video)
             hinted = True
 

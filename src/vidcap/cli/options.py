@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from vidcap.readers.columns import parse_named
+from vidcap.readers.headings import parse_named
 from vidcap.text.languages import language_code
 
 if TYPE_CHECKING:

@@ -46,12 +46,12 @@ def locate(name: str, what: str, subfolder: str = "", beside: Path | None = None
 
 def summary(path: Path) -> str:
     """The comment that a file opens with."""
-    first = read_text(path, MAX_BYTES).split("\n", 1)[0]
+    first = read_text(path, max_bytes=MAX_BYTES).split("\n", 1)[0]
     return first.lstrip("# ") if first.startswith("#") else ""
 
 
 def read_yaml(path: Path) -> dict[str, Any]:
-    content = parse_yaml(read_text(path, MAX_BYTES), str(path))
+    content = parse_yaml(read_text(path, max_bytes=MAX_BYTES), str(path))
     require(isinstance(content, dict), f"{path}: expected keys and values at the top")
     return content
 

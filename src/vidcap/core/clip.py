@@ -15,6 +15,7 @@ class Clip:
     source: str | None = None  # the longer video that it was cut from
     aliases: tuple[str, ...] = ()  # other ids that feature files and lists may use for it
     row: int | None = None  # its place in feature files that are indexed by row
+    has_standard_row: bool = True  # False where `row` is only its place in a user's caption file
     spans: list[tuple[float, float]] | None = None  # the part of the clip, from 0 to 1, that each caption is about
     segment: tuple[float, float] | None = None  # its start and end in `video`, in seconds; None is the whole file
     category: str | None = None  # which `vidcap analyse` groups scores by

@@ -174,3 +174,11 @@ def without_paths(value: Any) -> Any:
         return name + equals + re.sub(r"(?<=://)[^/]*@|\?.*", "", path)
     is_path = os.path.isabs(path) or path.startswith(("~", "./", "../")) or (os.sep in path and os.path.exists(path))
     return name + equals + (Path(path).name if is_path else path)
+
+
+def is_animated_webp(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        head = file.read(21)
+    return head[8:16] == b"WEBPVP8X" and len(head) == 21 and bool(head[20] & 2)

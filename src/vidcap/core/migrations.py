@@ -19,6 +19,7 @@ def config_from_1(record: dict[str, Any], stored: dict[str, Any]) -> dict[str, A
         for name in names:
             config[section]["init_args"].pop(name, None)
     _add_appended_flags(config, record["settings"].get("arguments", []))
+    allow_rows(config["data"])
 
     options = config["model"]["init_args"]
     if options.get("reward") == "agreement":  # its models open, but can be trained no further
@@ -34,6 +35,14 @@ def config_from_1(record: dict[str, Any], stored: dict[str, Any]) -> dict[str, A
         if "joint_learning_rate" in options:
             options["joint_learning_rate"] = options["learning_rate"]
     return config
+
+
+def allow_rows(data: dict[str, Any]) -> None:
+    """One array was paired with a user's clips by row, without being asked."""
+    for source in (data["init_args"].get("features") or {}).values():
+        is_array = isinstance(source, dict) and str(source.get("file")).endswith(".npy")
+        if is_array and data["class_path"].endswith("Folder"):
+            source["by_row"] = True
 
 
 def _add_appended_flags(config: dict[str, Any], flags: list[str]) -> None:

@@ -6,7 +6,7 @@ import zipfile
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
@@ -22,7 +22,7 @@ from vidcap.features.feature_files import FEATURE_SUFFIXES, as_array, chosen_arr
 from vidcap.readers.ids import without_suffix
 from vidcap.readers.names import NameIndex, parts_of, walk
 
-IMPORT_KEYS = ("pattern", "key", "average_axis")
+IMPORT_KEYS = ("pattern", "by_row", "key", "average_axis")
 
 _FIELD = re.compile(r"\{(id|row|number)\}")
 _LIST_OF_IDS = re.compile(r"(video|clip|image|file)?_?(id|name|key)s?|vids?|videos", re.IGNORECASE)
@@ -33,6 +33,7 @@ class ImportOptions:
     """The keys of a source that say how its `file` is read."""
 
     pattern: str | None = None  # how a clip's entry is named: by {id}, by {row} from 0, or by {number} from 1
+    by_row: bool = False  # whether rows that have no ids are in the order of the user's caption file
     key: str | None = None  # which array holds the features, where a clip has several
     average_axis: int | list[int] | None = None  # of a clip's array, such as that of ten crops
 
@@ -49,7 +50,7 @@ class ImportOptions:
     @property
     def changing_values(self) -> dict[str, Any]:
         """The options that are set and that make one entry yield other features."""
-        return {name: value for name, value in asdict(self).items() if name != "pattern" and value is not None}
+        return {name: getattr(self, name) for name in ("key", "average_axis") if getattr(self, name) is not None}
 
 
 class FeatureFile:
@@ -108,6 +109,7 @@ class FeatureFile:
     def locate(self, clips: Sequence[Clip]) -> dict[str, Any]:
         """Where each clip that is present stands: a row, a member's name or a file."""
         if self.table is not None and not self.entries:
+            self._require_order(clips)
             return {clip.id: clip.row for clip in clips if clip.row is not None}
         if self.options.pattern:
             return self._by_pattern(self.options.pattern, clips)
@@ -120,10 +122,18 @@ class FeatureFile:
                 f"{self.path}: its entries could be named by id or by row; "
                 f"say which with `pattern: '{{id}}'` or `pattern: '{pattern}'` in the source",
             )
+            self._require_order(clips)
             return self._by_pattern(pattern, clips)
         if clips and not found:
             self._suggest_pattern(clips)
         return found
+
+    def _require_order(self, clips: Sequence[Clip]) -> None:
+        require(
+            self.options.by_row or self.options.pattern or all(clip.has_standard_row for clip in clips),
+            f"{self.path}: names no clips; if its rows are in the order of the caption file, "
+            "add `by_row: true` to the source",
+        )
 
     def _numbering(self) -> str | None:
         """The pattern of entries that are numbered like the data set's rows, if they are."""

@@ -3,12 +3,14 @@
 import ast
 import functools
 import json
+import math
 import re
 import unicodedata
 import warnings
 from typing import Any
 
 from vidcap.errors import VidcapError
+from vidcap.text.markup import without_markup
 
 MAX_CAPTION_CHARACTERS = 5000
 _MAX_LIST_CHARACTERS = 200_000  # Python's parser needs a hundred times the memory of its input
@@ -23,6 +25,27 @@ _START_OF_LIST = re.compile(rf"""\[\s*(\[\s*)?(\{{\s*['"]|{_QUOTED}\s*(,\s*(['"]
 _UNPRINTABLE = re.compile(r"\x1b\[[\d;]*m|[\0-\x08\x0e-\x1b\x7f]")  # terminal colours and control characters
 
 
+@functools.lru_cache(maxsize=1024)
+def plain(text: str) -> str:
+    return re.sub(r"[\W_]", "", text.lower())
+
+
+def words_of(column: str) -> str:
+    """`clip start time` for `clipStart_time`."""
+    return re.sub(r"[\W_\d]+|(?<=[a-z])(?=[A-Z])", " ", column).lower().strip()
+
+
+def leaves(cell: Any) -> list[Any]:
+    """The values in lists of any depth, or the cell itself."""
+    return [value for item in cell for value in leaves(item)] if isinstance(cell, list | tuple) else [cell]
+
+
+def is_blank(value: Any) -> bool:
+    if isinstance(value, float):
+        return math.isnan(value)
+    return value is None or (isinstance(value, str) and value.strip().lower() in ("", "nan", "na", "n/a", "null"))
+
+
 def as_identifier(value: Any) -> str:
     """An id as text. Spreadsheets and pandas turn 7 into 7.0."""
     if isinstance(value, bool) or not isinstance(value, str | int | float):
@@ -33,20 +56,16 @@ def as_identifier(value: Any) -> str:
 
 def as_split(value: Any) -> str | None:
     """`train`, `val` or `test`, however it is spelt; None for anything else."""
-    return _split_called(value) if isinstance(value, str) else None
-
-
-@functools.lru_cache(maxsize=64)
-def _split_called(name: str) -> str | None:
-    found = _SPLIT.fullmatch(re.sub(r"[\W_]", "", name.lower()))
+    found = _SPLIT.fullmatch(plain(value)) if isinstance(value, str) else None
     return next(split for split in ("train", "val", "test") if found[split]) if found else None
 
 
 def as_caption(value: Any) -> str:
-    if value is None:
+    if value is None or value != value:  # pandas writes an empty cell as NaN
         return ""
     if not isinstance(value, str):
         raise VidcapError(f"the caption is {str(value)[:40]}, which is not text")
+    value = without_markup(value)
     if len(value) > MAX_CAPTION_CHARACTERS:
         raise VidcapError(f"a caption of {len(value):,} characters is over the limit of {MAX_CAPTION_CHARACTERS:,}")
 

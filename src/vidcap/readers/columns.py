@@ -1,244 +1,270 @@
-"""Which column holds what: by the user's word, or else by its name.
+"""Which column holds what: by the user's word, then by its values, and last by its name."""
 
-A column within a JSON object is named by its path, as in `sentences.raw`.
-"""
-
-import functools
+import itertools
 import re
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any
 
-from vidcap.errors import VidcapError, require, some, unknown
+from vidcap.errors import VidcapError, require, some
+from vidcap.readers.cells import as_identifier, as_split, is_blank, leaves, plain, words_of
+from vidcap.readers.headings import ID_NAMES, KEY, VAGUE_NAMES, Columns, first_called, kind, leaf
+from vidcap.readers.ids import without_suffix
+from vidcap.readers.layouts import Each, Row
+from vidcap.readers.times import Times, holds_pairs, may_be_time
 
-ROLES = ("video", "caption", "split", "start", "end", "duration", "category")
-KEY = "[key]"  # the column made of an object's keys, where each key names a video
+MAX_COLUMNS = 300  # that are considered
+JOINT = re.compile(r"(?<=\.);\s*|(?<=\S)(?<!&amp)(?<!&quot);(?=\w+ )|\s*\|+\s*(?=\w+ )")  # between captions in one cell
 
-Named = Mapping[str, str | None]  # a column for some of the roles. None says that no column has the role
-
-# All names here are without case, spaces or punctuation. Of several id columns, the first listed wins.
-VIDEO_NAMES = (
-    *("videoid", "video", "videoname", "videofile", "videopath", "clipid", "clip", "clipname", "imageid"),
-    *("filename", "file", "filepath", "path"),
-)
-VAGUE_NAMES = ("id", "name")
-_RARER_NAMES = (
-    *("vidname", "vid", "vidid", "videofilename", "videokey", "videos", "clippath", "clipfile", "fname"),
-    *("image", "imagepath", "youtubeid", "ytid"),
-)
-ID_NAMES = (*VIDEO_NAMES, *VAGUE_NAMES, *_RARER_NAMES)
-_FILE_NAMES = ("filename", "file", "filepath", "path", "videopath", "videofile")
-
-CONVERSATIONS = ("conversations", "conversation", "messages")
-_CAPTION = re.compile(r"(caption|sentence|description|text|prediction|reference)(s|\d*)")
-_RARER_CAPTION = re.compile(r"(desc|raw|cap|sent|ref|annotation|narration|videocaption|conversation|message)(s|\d*)")
+_ANSWER = re.compile(r"(model)?(filtered)?(resp|response|answer|output|completion|conversation|message)s?")
 _PREDICTION = re.compile(r"(pred|predicted|prediction|generated|hyp|hypothesis)(caption|text|sentence)?s?")
+_QUESTIONS = ("question", "query", "instruction", "input", "prompt")
+_ASKS_FOR_CAPTION = re.compile(
+    r"descri|caption|summar|happen|going on|detail|elaborate|narrat|depict|overview|explain|描述", re.IGNORECASE
+)
+_PROMPT = re.compile(r"(please )?(describe|caption|write|summari[sz]e|say|what)\b[^.?:]*[.?:]", re.IGNORECASE)
+_HAS_CHOICES = re.compile(r"\bA[.):] .*\bB[.):] ", re.DOTALL)
 
 _ENDS = {"start": ("end", "stop", "finish"), "begin": ("end",), "onset": ("offset",), "from": ("to",), "in": ("out",)}
 _PAIR = re.compile(r"(time(stamp|range|span)?|ts|segment|span|interval|window|moment)s?(ms|sec|seconds)?")
-_LIKE_TIME = re.compile(
-    r"\b(t?start|begin|t?end|stop|onset|offset|from|ts|time(stamp|code|range|span)?|seg(ment)?|span|interval|window)"
-    r"(time|frame|sec)?s?\b"
-)
-_LIKE_SPLIT = re.compile(r"\b(split|subset|partition|fold|set|phase|stage|train(ing)?|val(idation)?|test|holdout)s?\b")
-
-
-@functools.lru_cache(maxsize=1024)
-def plain(column: str) -> str:
-    return re.sub(r"[\W_]", "", column.lower())
-
-
-def _leaf(column: str) -> str:
-    return plain(column.rpartition(".")[2])
-
-
-def _words(column: str) -> str:
-    """`clip start time` for `clipStart_time`."""
-    return re.sub(r"[\W_\d]+|(?<=[a-z])(?=[A-Z])", " ", column).lower().strip()
-
-
-def looks_like_time(column: str) -> bool:
-    return bool(_LIKE_TIME.search(_words(column.rpartition(".")[2])))
-
-
-def looks_like_split(column: str) -> bool:
-    return bool(_LIKE_SPLIT.search(_words(column))) or plain(column).endswith("split")
-
-
-@functools.lru_cache(maxsize=64)
-def time_unit(column: str) -> float:
-    """The seconds that 1 stands for in a column, by its name."""
-    require("frame" not in plain(column), f"the column '{column}' counts frames; give times in seconds")
-    return 0.001 if re.search(r"\b(start|end)?(ms|msec|millis|milliseconds)\b", _words(column)) else 1.0
-
-
-def check_named(named: Named | None) -> dict[str, str | None]:
-    for role, column in (named or {}).items():
-        if role not in ROLES:
-            raise unknown("role of a column", role, ROLES)
-        require(column or role not in ("video", "caption"), f"the {role} needs a column")
-    return dict(named or {})
-
-
-def parse_named(text: str) -> dict[str, str | None]:
-    """`video=path,caption=name,split=null`, or as in an experiment, `{video: path, caption: name}`."""
-    named: dict[str, str | None] = {}
-    for item in text.strip().removeprefix("{").removesuffix("}").split(","):
-        found = re.fullmatch(r"\s*(\w+)\s*[=:]\s*(.*?)\s*", item)
-        if not found:
-            raise VidcapError(f"'{item}' names no column; write role=column, as in video=path,caption=name")
-        named[found[1]] = None if found[2] in ("", "null") else found[2].strip("'\"")
-    return check_named(named)
+_LIKE_TIME = re.compile(r"\b(t?start|begin|t?end|stop|onset|from|ts|time(stamp|code)?|seg(ment)?|span)(time|sec)?s?\b")
+_LIKE_SPLIT = re.compile(r"\b(subset|partition|fold|set|train(ing)?|val(idation)?|test|holdout)s?\b|splits?\b")
 
 
 @dataclass(frozen=True)
 class Choice:
-    """The columns that a row is read by."""
+    """The columns that a file is read by."""
 
     video: str
-    captions: tuple[str, ...]
+    captions: list[str]
     file: str | None  # the video's file, where `video` is a number in a list of videos, as in COCO
     split: str | None
-    start: str | None  # with no `end` or `duration`, it holds both times
-    end: str | None
-    duration: str | None
-    sources: tuple[str, ...]
+    times: Times | None
+    sources: list[str]
     category: str | None
+    are_joined: bool  # whether a cell holds several captions, with `JOINT` between them
+
+    def roles(self) -> dict[str, str]:
+        start, end, duration = self.times or (None, None, None)
+        roles = [(self.video, "video"), (self.file, "file"), *((name, "caption") for name in self.captions)]
+        roles += [(self.split, "split"), (start, "start" if end or duration else "times"), (end, "end")]
+        roles += [(duration, "duration"), *((name, "source") for name in self.sources), (self.category, "category")]
+        return {name: role for name, role in roles if name}
 
 
-@dataclass
-class Columns:
-    """The rules for choosing, for one file."""
+def looks_like_split(column: str) -> bool:
+    return bool(_LIKE_SPLIT.search(words_of(column)))
 
-    named: Named = field(default_factory=dict)
-    language: str = "en"
-    option: str = "data.columns"  # how the user names columns, for messages
-    predictions: bool = False
 
-    def example(self, role: str, column: str = "COLUMN") -> str:
-        return f"{self.option} {role}={column}" if self.option.startswith("-") else f"{self.option}.{role}={column}"
+class Evidence:
+    """A sample of a file's rows, from which its columns are chosen."""
 
-    def choose(self, columns: Sequence[str]) -> Choice:
-        captions = self.captions(columns)
-        others = [column for column in columns if column not in captions]
-        video = self.video(others)
-        for role, found in (("caption", captions), ("video", video)):
-            if role in self.named and not found:
-                raise self.absent(role, columns)
-        if not video or not captions:
-            role, what = ("caption", "caption") if video else ("video", "video id")
-            raise VidcapError(f"no {what} among the columns {some(columns, 12)}; name it with {self.example(role)}")
+    def __init__(self, rows: list[Row], known: Columns) -> None:
+        self.rows, self.known = rows, known
+        self.names = list(dict.fromkeys(name for row in rows for name in row))[:MAX_COLUMNS]
+        self.values = {
+            name: [value for row in rows for value in leaves(row.get(name)) if not is_blank(value)]
+            for name in self.names
+        }
 
-        file = None
-        if "video" not in self.named:
-            listed = [column for column in others if column.startswith(("images.", "videos.")) and column != video]
-            file = _first(listed, _FILE_NAMES, by_leaf=True)
-        split = self._given("split", others) if "split" in self.named else _first(others, ["split"])
-        sources = [] if video == KEY else [_first(others, [name]) for name in ("url", "sourcevideo")]
-        category = _first(others, ["category"], by_leaf=True)
-        if "category" in self.named:
-            category = self._given("category", others)
-        return Choice(video, captions, file, split, *self._times(others), tuple(filter(None, sources)), category)
+    def choose(self) -> Choice:
+        known = self.known
+        for role, column in known.named.items():
+            is_there = known.captions(self.names) if role == "caption" else known.given(role, self.names)
+            require(is_there or not column, f"no column '{column}' for the {role}; the columns are {self._listed}")
 
-    def absent(self, role: str, columns: Sequence[str]) -> VidcapError:
-        return VidcapError(f"no column '{self.named[role]}' for the {role}; the columns are {some(columns, 12)}")
+        listed = [name for name in self.names if name.startswith(("images.", "videos.")) and "video" not in known.named]
+        file = first_called(listed, ("filename", "file", "filepath", "path", "videopath", "videofile"), by_leaf=True)
+        video = known.video(self.names) if file or "video" in known.named else self._video()
+        if video is None:
+            raise VidcapError(f"no video id among the columns {self._listed}; name it with {known.example('video')}")
+        captions = self._captions([name for name in self.names if name not in (video, file)])
 
-    def video(self, columns: Sequence[str]) -> str | None:
-        if "video" in self.named:
-            return self._given("video", columns)
-        if KEY in columns:
-            return KEY
-        for names in (VIDEO_NAMES, VAGUE_NAMES + _RARER_NAMES):
-            found = _first(columns, names) or _first(columns, names, by_leaf=True)
-            if found:
-                return found
-        return None
+        others = [name for name in self.names if name not in (video, *captions) and self._goes_with(name, captions[0])]
+        category = known.given("category", others) if "category" in known.named else None
+        category = category if "category" in known.named else first_called(others, ["category"], by_leaf=True)
+        sources = [name for name in others if plain(name) in ("url", "sourcevideo") and video != KEY]
+        texts = [text for name in captions for text in self._texts(name)]
+        self._check_captions(captions, texts)
+        are_joined = known.references is None and sum(bool(JOINT.search(text)) for text in texts) > len(texts) / 4
+        split = self._split([name for name in others if name != category or "split" in known.named])
+        file = None if file == video else file
+        return Choice(video, captions, file, split, self._times(others, video), sources, category, are_joined)
 
-    def captions(self, columns: Sequence[str]) -> tuple[str, ...]:
-        """Several only if they are numbered, as `caption1` and `caption2` are."""
-        if "caption" in self.named:
-            given = self._given("caption", columns)
-            if given:
-                return (given,)
-            within = f"{self.named['caption']}.".lower()
-            columns = [column for column in columns if column.lower().startswith(within)]
+    @property
+    def _listed(self) -> str:
+        return some(self.names, 12)
 
-        found = self._caption_like(columns)
-        predicted = [column for column in columns if self.predictions and _PREDICTION.fullmatch(_leaf(column))]
-        if predicted:
-            found = predicted + [c for c in found if c not in predicted and not plain(c).startswith("ref")]
-        for part in (0, -1):
-            preferred = [column for column in found if _kind(column)[part] == "caption"]
-            if preferred and not predicted:
-                found = preferred
-        if len(set(map(_kind, found))) > 1:
+    def _texts(self, column: str) -> list[str]:
+        return [value for value in self.values[column] if isinstance(value, str)]
+
+    def _either(self, role: str, columns: Sequence[str], row: Row | None = None) -> VidcapError:
+        shown = [f"{name} ({str(row[name] if row else [*self.values[name], ''][0])[:40]!r})" for name in columns]
+        options = " or ".join(self.known.example(role, name) for name in columns[:2])
+        return VidcapError(f"either of {' and '.join(shown)} could be the {role}; name one, as in {options}")
+
+    def _goes_with(self, column: str, caption: str) -> bool:
+        """A list of objects that holds no captions, such as of shots, says nothing about them unless it is as long."""
+        for row in self.rows:
+            cell = row.get(column)
+            is_apart = isinstance(cell, Each) and not caption.startswith(f"{cell.name}.")
+            if is_apart and len(cell or []) != len(leaves(row.get(caption))):
+                return False
+        return True
+
+    def _video(self) -> str | None:
+        """The column whose values find clips. Without one, that which is called like a video's, or names files."""
+        found = {name: self._clips_in(name) for name in self.names if self.known.clips and self._may_name_clips(name)}
+        counts = {name: sum(map(bool, clips)) for name, clips in found.items()}
+        rivals = [name for name in found if counts[name] and counts[name] >= max(counts.values()) / 2]
+        rivals = [name for name in rivals if not self._is_incidental(name)] or rivals
+        for first, second in itertools.combinations(rivals, 2):
+            for row, one, other in zip(self.rows, found[first], found[second], strict=True):
+                if one and other and not one & other:
+                    raise self._either("video", [first, second], row)
+        if rivals:
+            best = [name for name in rivals if counts[name] == max(map(counts.__getitem__, rivals))]
+            return self.known.video(best) or best[0]
+
+        files = [name for name in self.names if any(without_suffix(text) != text for text in self._texts(name)[:1])]
+        return self.known.video(self.names) or next(iter(files), "1" if "1" in self.names else None)
+
+    def _clips_in(self, column: str) -> list[set[Hashable]]:
+        index = self.known.clips
+        names = [as_identifier(next(iter(leaves(row.get(column))), None))[:1000] for row in self.rows]
+        return [index.candidates(name) if index else set() for name in names]
+
+    def _are_numbers(self, column: str) -> bool:
+        return all(as_identifier(value).isdecimal() for value in self.values[column])
+
+    def _may_name_clips(self, column: str) -> bool:
+        """Any column of numbers finds files that are named by number."""
+        is_id = column in (KEY, "1") or leaf(column) in ID_NAMES or leaf(column).endswith(("id", "key"))
+        return is_id or not self._are_numbers(column)
+
+    def _is_incidental(self, column: str) -> bool:
+        """Whether it counts the rows, or names the longer video that they were cut from."""
+        is_vague = leaf(column) not in ID_NAMES or leaf(column) in VAGUE_NAMES or column == KEY
+        return plain(column) in ("url", "sourcevideo") or (is_vague and self._are_numbers(column))
+
+    def _captions(self, columns: list[str]) -> list[str]:
+        """Several only if they are numbered, as `caption1` and `caption2` are, or if no row has two."""
+        known = self.known
+        texts = [name for name in columns if self._texts(name)]
+        prose = [name for name in texts if self._is_prose(name)]
+        answers = [name for name in texts if _ANSWER.fullmatch(leaf(name))]
+        found = known.captions(texts) or known.captions(columns)
+        if known.references is not None and "caption" not in known.named:
+            answers = [name for name in columns if _PREDICTION.fullmatch(leaf(name))] + answers
+            candidates = dict.fromkeys([*answers, *found, *prose])
+            others = [name for name in candidates if not self._repeats_references(name) and leaf(name) != "prompt"]
+            found = [name for name in others if name in answers + found] or others or found
+        varied = [name for name in prose if len(set(self._texts(name))) > 1 or len(self.rows) == 1]
+        found = found or answers or varied or prose
+        require(found, f"no caption among the columns {self._listed}; name it with {known.example('caption')}")
+
+        distinct = list({str(self.values[name]): name for name in reversed(found)}.values())[::-1]
+        if len(set(map(kind, found))) == 1 or all(sum(name in row for name in found) < 2 for row in self.rows):
+            return found
+        if len(distinct) > 1:
+            raise self._either("caption", distinct)
+        return distinct
+
+    def _is_prose(self, column: str) -> bool:
+        """Whether most of its values are phrases, and not names or questions."""
+        texts = self._texts(column)
+        phrases = [text for text in texts if re.search(r"[^\W\d_],? [^\W\d_]|[\u0e00-\u9fff]{4}", text)]
+        statements = [text for text in phrases if not text.endswith(("?", "？")) and without_suffix(text) == text]
+        return len(statements) > len(texts) / 2 and leaf(column) not in _QUESTIONS[:-1]
+
+    def _repeats_references(self, column: str) -> bool:
+        texts = self._texts(column)
+        references = {plain(text) for texts in (self.known.references or {}).values() for text in texts}
+        is_called_so = re.fullmatch(r"ref(erence)?s?|target|gt|groundtruth", leaf(column))
+        return bool(is_called_so or (texts and sum(plain(text) in references for text in texts) >= 0.95 * len(texts)))
+
+    def _check_captions(self, columns: list[str], texts: list[str]) -> None:
+        """Refuse what would be read as captions, and is something else."""
+        is_listed = all(re.fullmatch(r"\[[^\[\]]*\]", text) for text in texts) and any("," in text for text in texts)
+        require(not is_listed, "every caption looks like a list without quotes; write them as JSON, or a row each")
+        lists = [leaves(row[columns[0]]) for row in self.rows if isinstance(row.get(columns[0]), list)]
+        are_words = all(" " not in text and len(text) < (20 if text.isascii() else 6) for text in texts)
+        is_split = texts and are_words and any(len(words) > 2 for words in lists)
+        require(not is_split, f"'{columns[0]}' holds lists of single words; join each caption's words into one text")
+
+        prompt = _PROMPT.match(texts[0]) if len(set(texts)) > 2 else None
+        if prompt and all(text.startswith(prompt[0]) for text in texts):
+            raise VidcapError(f"every caption starts with the prompt {prompt[0]!r}; keep the answers alone")
+
+        is_answer = _ANSWER.fullmatch(leaf(columns[0])) and "caption" not in self.known.named
+        asked = first_called(self.names, _QUESTIONS, by_leaf=True) if is_answer else None
+        questions = list(dict.fromkeys(self._texts(asked))) if asked else []
+        quiz = [text for text in questions if _HAS_CHOICES.search(text) or not _ASKS_FOR_CAPTION.search(text)]
+        if len(questions) > 1 and quiz:
             raise VidcapError(
-                f"either of {' and '.join(found)} could be the caption; name one with {self.example('caption')}"
+                f"the rows answer different questions, such as {quiz[0][:80]!r}; keep those that ask for a caption, "
+                f"or if every answer is one, say so with {self.known.example('caption', columns[0])}"
             )
-        return tuple(found)
 
-    def _caption_like(self, columns: Sequence[str]) -> list[str]:
-        """The columns that pass the strictest test that any passes."""
-        code = "(zh|ch|cn)" if self.language == "zh" else re.escape(plain(self.language))
-        in_language = re.compile(f"{code}cap(tions?)?|(captions?|text){code}")  # VATEX has enCap and chCap
-        translated = [column for column in columns if in_language.fullmatch(plain(column))]
-        if translated and self.language != "en":
-            return translated
+    def _split(self, columns: list[str]) -> str | None:
+        """The column that holds the names of splits, whatever it is called."""
+        if "split" in self.known.named:
+            return self.known.given("split", columns)
+        found = []
+        for name in columns:
+            splits = list(filter(None, map(as_split, self.values[name])))
+            is_mostly_splits = len(splits) > len(self.values[name]) / 2
+            if is_mostly_splits or (splits and looks_like_split(name)):
+                found.append(name)
+        called_so = first_called(columns, ["split"])
+        if len(found) > 1 and not called_so:
+            raise self._either("split", found)
+        return called_so or next(iter(found), None)
 
-        common = [column for column in columns if _CAPTION.fullmatch(_leaf(column))]
-        rarer = [column for column in columns if _RARER_CAPTION.fullmatch(_leaf(column))]
-        outermost = []
-        for column in columns:
-            is_nested = _CAPTION.fullmatch(plain(column.partition(".")[0])) and column in common + rarer
-            if is_nested or _CAPTION.fullmatch(plain(column)):
-                outermost.append(column)
-        return outermost or translated or common or rarer
+    def _times(self, columns: list[str], video: str) -> Times | None:
+        known = self.known
+        if any(known.named.get(role, "") is None for role in ("start", "end")):
+            return None
+        start, end, duration = (known.given(role, columns) for role in ("start", "end", "duration"))
+        if end or duration:
+            start = start or first_called(columns, ("start", "starttime", "begin"), by_leaf=True)
+            require(start, f"name the start's column too, with {known.example('start')}")
+        if start:
+            return Times(start, end or (None if duration else _end_of(start, columns)), duration)
 
-    def _times(self, columns: Sequence[str]) -> tuple[str | None, str | None, str | None]:
-        """The start, end and duration. Where several columns could be them, none is chosen."""
-        start, end, duration = (self._given(role, columns) for role in ("start", "end", "duration"))
-        if any(self.named.get(role, "") is None for role in ("start", "end")):
-            return None, None, None
+        timed = [name for name in columns if any(map(may_be_time, self.values[name][:1]))]
+        spans = self._spans(timed)
+        if len(spans) > 1:
+            raise self._either("start", [span.start for span in spans])
+        for name in [] if spans else timed:
+            moments = {(str(row.get(video)), str(value)) for row in self.rows for value in leaves(row.get(name))}
+            require(
+                len(moments) == len(dict(moments)) or not _LIKE_TIME.search(words_of(name.rpartition(".")[2])),
+                f"the captions of one video differ in '{name}', but have no span; name its columns with "
+                f"{known.example('start')} and `end`, or use each video whole with {known.example('start', 'null')}",
+            )
+        return next(iter(spans), None)
 
-        ends = {column: _end_of(column, columns) for column in columns if "frame" not in plain(column)}
-        starts = [column for column in ends if ends[column]]
-        starts = [column for column in starts if _leaf(column) == "start"] or starts
-        starts = starts or [column for column in columns if _PAIR.fullmatch(_leaf(column))]
-        if not start and (end or duration):
-            start = _first(columns, ("start", "starttime", "begin"), by_leaf=True)
-        if not start and len(starts) == 1:
-            start = starts[0]
-        if start and not end and not duration:
-            end = ends.get(start)
-        return start, None if end == start else end, duration
-
-    def _given(self, role: str, columns: Sequence[str]) -> str | None:
-        wanted = self.named.get(role)
-        if not wanted or wanted in columns:
-            return wanted
-        return _first(columns, [plain(wanted)]) or _first(columns, [plain(wanted)], by_leaf=True)
-
-
-def _first(columns: Sequence[str], names: Sequence[str], by_leaf: bool = False) -> str | None:
-    """The column that has the earliest of `names`."""
-    for name in names:
-        for column in columns:
-            if name == (_leaf(column) if by_leaf else plain(column)):
-                return column
-    return None
-
-
-def _kind(column: str) -> tuple[str, ...]:
-    """`caption`, `captions` and `caption 2` are of one kind."""
-    stems = [re.sub(r"s?\d*$", "", plain(part)) for part in column.split(".")]
-    return tuple(filter(None, stems))
+    def _spans(self, columns: list[str]) -> list[Times]:
+        """The most likely columns for a span. Seconds are taken over frames."""
+        if "1" in self.names:  # with no header, two columns side by side
+            return [Times(*pair) for pair in itertools.pairwise(columns) if Times(*pair).fit(self.rows)][:1]
+        ended = [Times(name, _end_of(name, columns)) for name in columns if _end_of(name, columns)]
+        in_seconds = [span for span in ended if not span.count_frames]
+        pairs = [Times(name) for name in columns if _PAIR.fullmatch(leaf(name))]
+        pairs = [span for span in pairs if any(holds_pairs(row.get(span.start, "")) for row in self.rows)]
+        start = first_called(columns, ("start", "starttime", "startsec", "startseconds", "begin"), by_leaf=True)
+        duration = first_called(columns, ("duration", "dur", "length"), by_leaf=True)
+        lasting = [Times(start, duration=duration)] if start and duration else []
+        return [span for span in in_seconds if leaf(span.start) == "start"] or in_seconds or pairs or ended or lasting
 
 
-def _end_of(column: str, columns: Sequence[str]) -> str | None:
+def _end_of(column: str, columns: Sequence[Any]) -> str | None:
     """`clip_end` for `clip_start`, if there is such a column."""
     name = plain(column)
     for start, ends in _ENDS.items():
-        is_start = start in _words(column).split() or (len(start) > 4 and start in name)
-        found = _first(columns, [end.join(name.rsplit(start, 1)) for end in ends]) if is_start else None
+        is_start = start in words_of(column).split() or (len(start) > 4 and start in name)
+        found = first_called(columns, [end.join(name.rsplit(start, 1)) for end in ends]) if is_start else None
         if found:
             return found
     return None

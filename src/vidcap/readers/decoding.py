@@ -2,7 +2,6 @@
 
 import gzip
 import json
-import logging
 import re
 import zipfile
 import zlib
@@ -10,47 +9,48 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-import charset_normalizer
+import chardet
 
 from vidcap.errors import VidcapError, require
 
 MAX_BYTES = 1 << 30
 
-_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
+_UNICODE = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
+_CODE_PAGES = {  # in which Windows saves each language. Any other has cp1252
+    "cp1250": "bs cs hr hu pl ro sk sl sq sr",
+    "cp1251": "be bg kk mk ru sr uk",
+    "cp1253": "el",
+    "cp1254": "az tr",
+    "cp1255": "he",
+    "cp1256": "ar fa ur",
+    "cp1257": "et lt lv",
+    "cp1258": "vi",
+    "cp874": "th",
+    "cp932": "ja",
+    "cp949": "ko",
+    "gb18030": "zh",
+    "big5hkscs": "zh",
+}
 _SPREADSHEETS = (".xlsx", ".xlsm", ".xls", ".ods", ".numbers")
 
-log = logging.getLogger(__name__)
 
-
-def read_text(path: Path, max_bytes: int = MAX_BYTES) -> str:
+def read_text(path: Path, language: str = "en", max_bytes: int = MAX_BYTES, may_be_empty: bool = False) -> str:
     """The text of a file, with LF line ends. It may be gzipped, or the one JSON or CSV file in a zip archive."""
     require(path.suffix.lower() not in _SPREADSHEETS, f"{path}: vidcap reads no spreadsheets; save it as CSV (UTF-8)")
+    require(content_suffix(path) not in (".tar", ".tgz"), f"{path}: is an archive; unpack it, and name its folder")
+    pages = [page for page, codes in _CODE_PAGES.items() if re.split("[-_]", language)[0] in codes.split()]
     try:
         raw = _read_bytes(path, max_bytes)
+        encodings = _UNICODE + (pages or ["cp1252"])
+        found = chardet.detect(raw, max_bytes=len(raw) + 1, include_encodings=encodings, no_match_encoding=None)
+        text = raw.decode(found["encoding"] or "utf-8").replace("\r\n", "\n").replace("\r", "\n")
     except (OSError, EOFError, zlib.error, zipfile.BadZipFile) as error:
         raise VidcapError(f"{path}: cannot read: {getattr(error, 'strerror', None) or error}") from error
-
-    # One long sample, as a few short ones miss the rare accented word. At a lower threshold, Western text is refused.
-    match = charset_normalizer.from_bytes(
-        raw, steps=1, chunk_size=1 << 16, threshold=0.15, cp_isolation=_ENCODINGS, preemptive_behaviour=False
-    ).best()
-    if match is None:
-        raise VidcapError(f"{path}: not a text file, or cannot tell its text encoding; save it as UTF-8")
-    text = str(match).replace("\r\n", "\n").replace("\r", "\n")
+    except UnicodeError:
+        raise VidcapError(f"{path}: not a text file, or in no encoding of '{language}'; save it as UTF-8") from None
     require("\0" not in text, f"{path}: not a text file; it holds NUL bytes")
-    require(text.strip(), f"{path}: the file is empty")
-
-    if match.encoding == "cp1252":
-        log.warning(
-            "%s: reading it as Windows-1252; if %r is garbled, save the file as UTF-8", path, _first_accented(text)
-        )
+    require(text.strip() or may_be_empty, f"{path}: the file is empty")
     return text
-
-
-def _first_accented(text: str) -> str:
-    found = re.search(r"[^\0-\x7f]", text)
-    start = max(0, found.start() - 15) if found else 0
-    return text[start : start + 40]
 
 
 def content_suffix(path: Path) -> str:

@@ -14,6 +14,7 @@ VIDEO_SUFFIXES = COMMON_SUFFIXES.union(
     {".mts", ".m2ts", ".m2t", ".mxf", ".dv", ".vob", ".m2v", ".mpe", ".qt", ".3g2", ".3gpp"},  # cameras and discs
     {".asf", ".f4v", ".divx", ".ogm", ".rm", ".rmvb", ".y4m", ".h264", ".h265", ".hevc", ".mjpeg"},
 )
+_NAME_SUFFIXES = VIDEO_SUFFIXES | {".webp"}  # which is a video only if it is animated
 MSRVTT_CATEGORIES = (
     *("music", "people", "gaming", "sports/actions", "news/events/politics", "education", "tv shows", "movie/comedy"),
     *("animation", "vehicles/autos", "howto", "travel", "science/technology", "animals/pets", "kids/family"),
@@ -22,7 +23,7 @@ MSRVTT_CATEGORIES = (
 MSVD_CLIPS = 1970
 
 
-def without_suffix(name: str, suffixes: Collection[str] = VIDEO_SUFFIXES) -> str:
+def without_suffix(name: str, suffixes: Collection[str] = _NAME_SUFFIXES) -> str:
     stem, _, suffix = name.rpartition(".")
     return stem if stem and f".{suffix.lower()}" in suffixes else name
 

@@ -1,22 +1,25 @@
 """The rows of a JSON file, however they are wrapped and nested."""
 
 import itertools
+import posixpath
 import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from vidcap.errors import VidcapError, require
-from vidcap.readers.cells import as_identifier, as_split, unpacked
-from vidcap.readers.columns import CONVERSATIONS, ID_NAMES, KEY, VAGUE_NAMES, VIDEO_NAMES, Columns, plain
+from vidcap.readers.cells import as_identifier, as_split, leaves, plain, unpacked
 from vidcap.readers.decoding import content_suffix
-from vidcap.readers.tables import Rows
+from vidcap.readers.headings import ID_NAMES, KEY, VAGUE_NAMES, VIDEO_NAMES, Columns, leaf
+from vidcap.readers.videos import IMAGE
 
 Row = dict[str, Any]
+Rows = Iterator[tuple[str, Row]]  # where a row stands, and its cells
+
+CONVERSATIONS = ("conversations", "conversation", "messages")
 
 _VIDEO_WRAPPERS = ("database", "results", "data", "videos", "images", "clips")
 _WRAPPERS = ("sentences", "annotations", "captions", *_VIDEO_WRAPPERS)
-_NESTED = (list, dict)
 _ANSWERERS = ("gpt", "assistant", "model")
 
 
@@ -82,10 +85,10 @@ class JsonLayout:
     def _is_one_row(self, value: Row, groups: list[str]) -> bool:
         video = self.columns.video(list(value))
         if not video or not as_identifier(value[video]):
-            return False
+            return any(_is_chat(value.get(name)) for name in CONVERSATIONS)
         if plain(video) in VIDEO_NAMES or "video" in self.columns.named:
             return True
-        if plain(video) not in VAGUE_NAMES and not _caption_paths(_flattened(value, ""), self.columns):
+        if plain(video) not in VAGUE_NAMES and not self.columns.captions(list(flattened(value))):
             return False  # a video that happens to be called `image`
         # An `id` or a `name` may be that of the whole data set.
         has_videos = any(key in groups or isinstance(value.get(key), dict) for key in _VIDEO_WRAPPERS)
@@ -166,77 +169,72 @@ def _names_several_videos(rows: list[Any]) -> bool:
     return len({str(row.get(column)) for row in rows if isinstance(row, dict)}) > 1
 
 
-def flat_rows(row: Row, columns: Columns) -> list[Row]:
-    """A row with its objects' cells under dotted names. A list of objects with captions gives a row for each."""
+class Each(list[Any]):
+    """One value from each object of the list that is called `name`."""
+
+    def __init__(self, name: str, values: list[Any]) -> None:
+        super().__init__(values)
+        self.name = name
+
+
+def flattened(row: Row) -> Row:
+    """A row with the cells of its objects under their paths. One that has none is returned as it is."""
     for cell in row.values():
-        is_nested = cell.lstrip().startswith(("[", "{", "(")) if isinstance(cell, str) else isinstance(cell, _NESTED)
-        if is_nested:
-            cells = _flattened(row, "")
-            return list(_spread(cells, _caption_paths(cells, columns)))
-    return [row]
+        if cell.lstrip().startswith(("[", "{", "(")) if isinstance(cell, str) else isinstance(cell, list | dict):
+            return {path: value for name in row for path, value in _cells(str(name), row[name]).items()}
+    return row
 
 
-def _flattened(row: Row, prefix: str) -> Row:
-    cells: Row = {}
-    for key, cell in row.items():
-        name = f"{prefix}{key}"
-        if plain(str(key)) not in ID_NAMES or not isinstance(cell, str) or cell.startswith(("{'", '{"')):
-            cell = unpacked(cell)
-        if isinstance(cell, dict):
-            cells |= _flattened(cell, f"{name}.")
-        elif plain(name) in CONVERSATIONS and _holds_objects(cell):
-            cells |= _from_conversation(name, cell)
-        elif _holds_objects(cell):
-            cells[name] = [_flattened(item, f"{name}.") if isinstance(item, dict) else {name: item} for item in cell]
-        elif plain(name) == "videos" and isinstance(cell, list) and len(cell) == 1:
-            cells[name] = cell[0]
-        else:
-            cells[name] = cell
-    return cells
+def _cells(name: str, cell: Any) -> Row:
+    if leaf(name) not in ID_NAMES or not isinstance(cell, str) or cell.startswith(("{'", '{"', "['", '["')):
+        cell = unpacked(cell)
+    if isinstance(cell, dict):
+        return {path: value for key in cell for path, value in _cells(f"{name}.{key}", cell[key]).items()}
+    if not isinstance(cell, list):
+        return {name: cell}
+    if _is_chat(cell):
+        return _chat_cells(name, cell)
+
+    objects = [item for item in cell if isinstance(item, dict)]
+    if objects:
+        summaries = [item for item in objects if str(item.get("idx")) == "-1"]  # of ShareGPT4Video's steps
+        items = [_cells(name, item) for item in summaries or cell]
+        paths = dict.fromkeys(path for item in items for path in item)
+        return items[0] if len(items) == 1 else {path: Each(name, [item.get(path) for item in items]) for path in paths}
+    folders = {posixpath.dirname(str(item)) if IMAGE.fullmatch(str(item)) else "" for item in leaves(cell)}
+    return {name: folders.pop() if len(folders) == 1 and "" not in folders else cell}  # a video, frame by frame
 
 
-def _holds_objects(cell: Any) -> bool:
-    return isinstance(cell, list) and any(isinstance(item, dict) for item in cell)
+def _is_chat(cell: Any) -> bool:
+    turns = cell if isinstance(cell, list) else []
+    return any(isinstance(turn, dict) and _speaker(turn) in _ANSWERERS for turn in turns)
 
 
-def _caption_paths(cells: Row, columns: Columns) -> tuple[str, ...]:
-    return columns.captions(list(dict.fromkeys(_paths(cells))))
+def _speaker(turn: Row) -> str:
+    return str(turn.get("from", turn.get("role"))).lower()
 
 
-def _paths(cells: Row) -> Iterator[str]:
-    for name, cell in cells.items():
-        if _holds_objects(cell):
-            for item in cell:
-                yield from _paths(item)
-        else:
-            yield name
-
-
-def _spread(cells: Row, captions: tuple[str, ...]) -> Iterator[Row]:
-    lists = []
-    for name, cell in cells.items():
-        if _holds_objects(cell) and any(column.startswith(f"{name}.") for column in captions):
-            lists.append(name)
-    if not lists:
-        yield cells
-    shared = {name: cell for name, cell in cells.items() if name not in lists}
-    for name in lists:
-        for item in cells[name]:
-            for inner in _spread(item, captions):
-                yield shared | inner
-
-
-def _from_conversation(name: str, turns: list[Any]) -> Row:
-    """The answers of a chat, as LLaVA and its kin are fine-tuned on, and any video that a turn shows."""
-    cells: Row = {name: []}
-    for turn in turns:
-        if not isinstance(turn, dict):
-            continue
+def _chat_cells(name: str, turns: list[Any]) -> Row:
+    """The answers of a chat, its questions, and whatever else its turns hold, such as a video."""
+    cells: Row = {name: [], f"{name}.question": []}
+    for turn in [turn for turn in turns if isinstance(turn, dict) and _speaker(turn) != "system"]:
         content = turn.get("value", turn.get("content"))
         if isinstance(content, list):
-            parts = [part for part in content if isinstance(part, dict)]
-            cells |= {f"{name}.video": part["video"] for part in parts if part.get("video")}
+            parts = [part if isinstance(part, dict) else {"text": part} for part in content]
+            for part in parts:
+                cells |= _cells(name, {key: part[key] for key in part if part[key] and key not in ("type", "text")})
             content = " ".join(str(part["text"]) for part in parts if part.get("text"))
-        if str(turn.get("from", turn.get("role"))).lower() in _ANSWERERS:
-            cells[name].append(content)
+        cells[name if _speaker(turn) in _ANSWERERS else f"{name}.question"].append(content)
     return cells
+
+
+def spread(row: Row, caption: str) -> Iterator[Row]:
+    """A row for each object of the lists that the column `caption` lies within."""
+    lists = {path: cell for path, cell in row.items() if isinstance(cell, Each)}
+    around = [cell.name for cell in lists.values() if f"{caption}.".startswith(f"{cell.name}.")]
+    outermost = min(around, key=len, default=None)
+    lists = {path: cell for path, cell in lists.items() if cell.name == outermost}
+    if not lists:
+        yield row
+    for values in zip(*lists.values(), strict=True):
+        yield from spread(row | dict(zip(lists, values, strict=True)), caption)

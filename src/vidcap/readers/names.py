@@ -2,15 +2,19 @@
 
 A name matches the files whose path ends with it, with or without the video's suffix. If there are none, its leading
 folders are dropped one by one, but never a folder that exists under the root. A file that another name spells more
-fully belongs to that name. What is left is one file, or the name is missing or ambiguous.
+fully belongs to that name. What is left is one file, or the name is missing or ambiguous. A name that finds nothing
+is tried again without what tools add or drop: an upload's prefix, percent signs, `v_` and leading zeros.
 """
 
+import difflib
 import os
+import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator
 from pathlib import Path
 from typing import Generic, NamedTuple, TypeVar
+from urllib.parse import unquote
 
 from vidcap.errors import VidcapError, some
 from vidcap.readers.ids import without_suffix
@@ -35,6 +39,10 @@ def parts_of(name: str) -> tuple[str, ...]:
     return tuple(part for part in path.split("/") if part not in ("", "."))
 
 
+def _loosely(name: str) -> str:
+    return re.sub(r"^([0-9a-f]{8}-|v_|0+(?=\d+$))", "", without_suffix(name))
+
+
 def walk(root: Path) -> Iterator[tuple[Path, list[str]]]:
     """Each folder under `root` once, with its file names, in order. Links are followed, and hidden names left out."""
     seen = set()
@@ -54,6 +62,7 @@ class NameIndex(Generic[Place]):
         self._roots = [parts_of(os.path.abspath(root)) for root in roots]
         self._parents: set[tuple[str, ...]] = set()
         self._by_ending: dict[str, list[_Entry]] = defaultdict(list)
+        self._by_loose_name: dict[str, set[str]] = defaultdict(set)
         self._places: dict[_Entry, list[Place]] = defaultdict(list)
 
     def __bool__(self) -> bool:
@@ -66,14 +75,24 @@ class NameIndex(Generic[Place]):
         self._places[entry].append(place)
         self._parents.add(parts[:-1])
         self.folders.update(parts[:-1])
+        for name in parts[-1:]:
+            self._by_loose_name[_loosely(name)].add(without_suffix(name))
         for start in range(len(parts)):
             ending = "/".join(parts[start:])
             for key in {ending, without_suffix(ending)}:
                 self._by_ending[key].append(entry)
 
+    def candidates(self, name: str) -> set[Place]:
+        """The places that a name could mean, taken alone."""
+        return {place for entry in self._match(name).entries for place in self._places[entry]}
+
+    def nearest(self, name: str) -> str:
+        paths = [entry.path for entry in self._places]
+        return difflib.get_close_matches(name, paths[:2000], n=1, cutoff=0)[0]
+
     def resolve(self, names: Iterable[str]) -> dict[str, Place]:
         """The place of each name that has one. Give all of a file's names at once, as they compete for files."""
-        matches = {name: self._match(parts_of(name)) for name in dict.fromkeys(names)}
+        matches = {name: self._match(name) for name in dict.fromkeys(names)}
         closest: dict[_Entry, tuple[bool, int]] = {}
         for match in matches.values():
             for entry in match.entries:
@@ -89,8 +108,8 @@ class NameIndex(Generic[Place]):
             rival = first_name.setdefault(place, name)
             if matches[rival].dropped != match.dropped:
                 raise VidcapError(
-                    f"either of the clips '{rival}' and '{name}' could be {place}, as their folders do not exist; "
-                    "put the files in those folders, or correct the names"
+                    f"either of the clips '{rival}' and '{name}' could be {place}, as neither is its exact name; "
+                    "put each file where its name says, or correct the names"
                 )
         return found
 
@@ -106,7 +125,16 @@ class NameIndex(Generic[Place]):
             return True, 0  # with every file in one folder, naming that folder says nothing more
         return not match.dropped, match.length
 
-    def _match(self, parts: tuple[str, ...]) -> _Match:
+    def _match(self, name: str) -> _Match:
+        is_absolute = bool(re.match(r"[/\\~]|\w+:", name))
+        match = self._match_parts(parts_of(name), is_absolute)
+        parts = () if match.entries else parts_of(re.sub(r"\?.*", "", unquote(name).replace("?d=", "/")))
+        for spelling in self._by_loose_name.get(_loosely(parts[-1]), ()) if parts else ():
+            loose = self._match_parts((*parts[:-1], spelling), is_absolute)
+            match = _Match(match.entries + loose.entries, (name,), 0)
+        return match
+
+    def _match_parts(self, parts: tuple[str, ...], is_absolute: bool) -> _Match:
         for start in range(len(parts)):
             dropped, kept = parts[:start], parts[start:]
             names_the_root = any(root[-start:] == dropped for root in self._roots)
@@ -119,6 +147,7 @@ class NameIndex(Generic[Place]):
             if not entries:
                 continue
             if dropped and not names_the_root:
+                entries = [entry for entry in entries if _may_have_moved(entry, dropped, kept, is_absolute)]
                 return _Match(entries, dropped, len(kept))
             whole = [entry for entry in entries if entry.path.count("/") == ending.count("/")]
             return _Match(whole or entries, (), len(kept))
@@ -131,3 +160,13 @@ class NameIndex(Generic[Place]):
             entries = [entry for entry in others if without_suffix(entry.path) == entry.path]
         lowest = min((entry.rank for entry in entries), default=0)
         return [entry for entry in entries if entry.rank == lowest]
+
+
+def _may_have_moved(entry: _Entry, dropped: tuple[str, ...], kept: tuple[str, ...], is_absolute: bool) -> bool:
+    """A file in another folder is another file, unless the name is another machine's path. `cam1` is never `cam2`."""
+    folder = entry.path.split("/")[: -len(kept)][-1:]
+    return not folder or (is_absolute and not _are_numbered_alike(folder[0], dropped[-1]))
+
+
+def _are_numbered_alike(first: str, second: str) -> bool:
+    return first != second and re.sub(r"\d+", "0", first) == re.sub(r"\d+", "0", second)

@@ -3,15 +3,15 @@
 import logging
 import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable
 from pathlib import Path
 
 from vidcap.core.files import write_json
 from vidcap.errors import VidcapError, require, some
 from vidcap.readers import ids
 from vidcap.readers.cells import as_caption, unpacked
-from vidcap.readers.columns import Columns, Named
 from vidcap.readers.decoding import content_suffix, read_text
+from vidcap.readers.headings import Columns, Named
 from vidcap.readers.layouts import is_json
 from vidcap.readers.names import NameIndex, parts_of
 from vidcap.readers.records import read_caption_file
@@ -56,8 +56,6 @@ def read_references(
         if record.category:
             references.categories[name] = ids.category_name(name, record.category)
     require(references, f"{path}: every caption is empty")
-    if None in map(ids.msrvtt_number, references):  # MSR-VTT's times are known to be those of clips that are cut
-        file.warn()
 
     if not any(splits.values()):
         splits = _standard_splits(path, list(references)) or splits
@@ -96,15 +94,16 @@ def read_predictions(
 
     With `by_line`, a file without ids is taken to be in the references' order.
     """
-    rules = Columns(columns or {}, language, option="--prediction-columns", predictions=True)
-    text = None if content_suffix(path) == ".parquet" else read_text(path)
+    files = references.files if isinstance(references, References) else {}
+    clips = _index([*((clip, clip) for clip in references), *files.items()])
+    rules = Columns(columns or {}, language, "--prediction-columns", clips, references)
+    text = None if content_suffix(path) == ".parquet" else read_text(path, language)
     if text and _is_bare_lines(text, path, rules) and not _may_hold_ids(text, list(references)):
         require(by_line, f"{path}: has no ids; if its lines are in the references' order, pass --by-line")
         return _by_line(text, path, list(references))
 
     file = read_caption_file(path, rules, text)
-    file.warn()
-    names = _as_in_references([record.id for record in file.records], references, references_path)
+    names = _as_in_references([record.id for record in file.records], references, files, references_path)
     repeated = [name for name, count in Counter(names).items() if count > 1]
     require(not repeated, f"{path}: more than one prediction for {some(repeated)}")
     predictions = {name: record.caption for name, record in zip(names, file.records, strict=True)}
@@ -172,11 +171,12 @@ def _by_line(text: str, path: Path, names: list[str]) -> dict[str, str]:
     return predictions
 
 
-def _as_in_references(given: list[str], references: dict[str, list[str]], path: Path) -> list[str]:
+def _as_in_references(
+    given: list[str], references: dict[str, list[str]], files: dict[str, str], path: Path
+) -> list[str]:
     """The references' id for each name, which may be a path, a COCO file name, or one of MSVD's spellings."""
     names = [ids.without_suffix(name) for name in given]
-    files = references.files if isinstance(references, References) else {}
-    by_file = _resolved(names, {clip: files[clip] for clip in references if clip in files})
+    by_file = _index((clip, files[clip]) for clip in references if clip in files).resolve(names)
     if by_file and len(by_file) == len(set(names)):
         require(
             any(name not in references for name in names) or all(by_file[name] == name for name in names),
@@ -187,15 +187,15 @@ def _as_in_references(given: list[str], references: dict[str, list[str]], path: 
 
     if any(name in references for name in names):
         return names
-    found = _resolved(names, {clip: clip for clip in references}) or _msvd_spellings(names, references, path)
+    found = _index((clip, clip) for clip in references).resolve(names) or _msvd_spellings(names, references, path)
     return [found.get(name, name) for name in names]
 
 
-def _resolved(names: list[str], paths: Mapping[str, str]) -> dict[str, str]:
+def _index(paths: Iterable[tuple[str, str]]) -> NameIndex[str]:
     index: NameIndex[str] = NameIndex()
-    for clip, path in paths.items():
+    for clip, path in paths:
         index.add(path, clip)
-    return index.resolve(names) if paths else {}
+    return index
 
 
 def _msvd_spellings(names: list[str], references: dict[str, list[str]], path: Path) -> dict[str, str]:

@@ -1,72 +1,108 @@
-"""The rows of a table: separated values under a header, lines of an id and a caption, or Parquet."""
+"""The rows of a file that is not JSON: separated values, lines of text, subtitles or Parquet."""
 
 import csv
 import io
+import itertools
 import re
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from vidcap.errors import VidcapError, require, some
-from vidcap.readers.cells import as_split
-from vidcap.readers.columns import Columns, plain
-from vidcap.readers.decoding import MAX_BYTES, content_suffix
+import pysubs2
+
+from vidcap.errors import VidcapError, require
+from vidcap.readers.cells import as_split, plain
+from vidcap.readers.decoding import MAX_BYTES, content_suffix, read_text
+from vidcap.readers.headings import Columns
 from vidcap.readers.ids import without_suffix
+from vidcap.readers.layouts import Rows
+from vidcap.readers.videos import SUBTITLE_SUFFIXES, sidecars
 
-Rows = Iterator[tuple[str, dict[str, Any]]]  # where a row stands, and its cells
-
-_SEPARATORS = ",;\t|"
+_SEPARATORS = "\t,;|"
 
 
-def table_rows(text: str, path: Path, columns: Columns) -> Rows:
+def text_rows(text: str, path: Path, columns: Columns) -> Rows:
+    if content_suffix(path) in SUBTITLE_SUFFIXES:
+        return _subtitle_rows(text, path, re.sub(r"\.[a-z]{2}(-\w+)?$", "", path.stem))  # as in film.en.srt
     header = find_header(text, columns)
     if header:
         skipped, separator = header
         return _separated_rows(text.split("\n", skipped)[-1], separator, skipped, path)
+    if (
+        re.fullmatch(r"(prompt|caption)s?\.txt", path.name)
+        and path.with_name("videos.txt").is_file()
+        and "\t" not in text
+    ):
+        return _paired_rows(text, path, read_text(path.with_name("videos.txt"), columns.language))
 
     first = text.lstrip().partition("\n")[0][:2000]
-    cells = [cell.strip(' "') for cell in first.split(max(_SEPARATORS, key=first.count))]
-    has_header = any(columns.named.values()) or (len(cells) > 1 and columns.video(cells))
-    if has_header or content_suffix(path) == ".csv":
-        role = "caption" if columns.video(cells) else "video"
-        remedy = f"name the {role}'s column with {columns.example(role)}, or put a header such as `video,caption` first"
-        if columns.named.get(role):
-            remedy = f"none is '{columns.named[role]}'"
-        raise VidcapError(
-            f"{path}: no header found with a video and a caption column; its first line has "
-            f"{some([repr(cell[:30]) for cell in cells], 12)}; {remedy}"
-        )
+    separator = "\t" if "\t" in first else max(_SEPARATORS, key=first.count)
+    cells = [cell.strip(' "') for cell in first.split(separator)]
+    is_table = len(cells) > 2 if separator == "\t" else content_suffix(path) == ".csv"
+    is_data = any(_is_value(cell, columns) for cell in cells)
+    if is_table or (len(cells) > 1 and not is_data and (columns.named or columns.video(cells))):
+        return _separated_rows(text.lstrip(), separator, 0, path, has_header=not is_data)
     return _line_rows(text, path)
 
 
+def _is_value(cell: str, columns: Columns) -> bool:
+    """Whether it is unlike a column's name."""
+    names_clip = without_suffix(cell) != cell or (columns.clips and columns.clips.candidates(cell))
+    return bool(names_clip or re.search(r"^\d|\d\d|(\S+ ){3}|^an? ", cell, re.IGNORECASE))
+
+
 def find_header(text: str, columns: Columns) -> tuple[int, str] | None:
-    """How many lines, such as a title, stand above the header, and its separator."""
+    """How many lines, such as a title, stand above a header with known names, and its separator."""
     for skipped, line in enumerate(text[:200_000].split("\n", 20)[:20]):
         for separator in _SEPARATORS:
             names = [cell.strip(' "') for cell in line[:2000].split(separator)]
-            try:
-                has_caption = bool(columns.captions(names))
-            except VidcapError:  # there are several, which reading the rows will say
-                has_caption = True
-            if has_caption and columns.video(names):
+            if columns.captions(names) and columns.video(names):
                 return skipped, separator
     return None
 
 
-def _separated_rows(text: str, separator: str, skipped: int, path: Path) -> Rows:
-    reader = csv.reader(io.StringIO(text), delimiter=separator, strict=True, skipinitialspace=True)
+def _paired_rows(captions: str, path: Path, videos: str) -> Rows:
+    names, texts = videos.rstrip().split("\n"), captions.rstrip().split("\n")
+    require(len(names) == len(texts), f"{path}: has {len(texts):,} lines, but videos.txt has {len(names):,}")
+    for number, (name, text) in enumerate(zip(names, texts, strict=True), 1):
+        if name.strip() or text.strip():
+            yield f"line {number}", {"video": name, "caption": text}
+
+
+def sidecar_rows(folder: Path, language: str) -> Rows:
+    """From the text or the subtitles beside each video. A video that has neither has no caption."""
+    for video, file in sidecars(folder).items():
+        name = video.relative_to(folder).as_posix()
+        text = read_text(file, language, may_be_empty=True) if file else ""
+        if file and text.strip() and file.suffix in SUBTITLE_SUFFIXES:
+            yield from _subtitle_rows(text, file, name)
+        else:
+            yield name, {"video": name, "caption": text}
+
+
+def _subtitle_rows(text: str, path: Path, video: str) -> Rows:
     try:
-        header = [cell.strip() for cell in next(reader)]
-        while not header[-1]:
+        cues = pysubs2.SSAFile.from_string(text).get_text_events()
+    except (pysubs2.Pysubs2Error, ValueError) as error:
+        raise VidcapError(f"{path}: cannot read as subtitles: {error}") from error
+    for number, cue in enumerate(cues, 1):
+        yield f"cue {number}", {"video": video, "start_ms": cue.start, "end_ms": cue.end, "caption": cue.plaintext}
+
+
+def _separated_rows(text: str, separator: str, skipped: int, path: Path, has_header: bool = True) -> Rows:
+    """Without a header, the columns are called 1, 2 and so on."""
+    quoting: Any = csv.QUOTE_MINIMAL if has_header or separator != "\t" or text.startswith('"') else csv.QUOTE_NONE
+    reader = csv.reader(io.StringIO(text), delimiter=separator, strict=True, skipinitialspace=True, quoting=quoting)
+    try:
+        first = next(reader)
+        header = [cell.strip() if has_header else str(number) for number, cell in enumerate(first, 1)]
+        while header and not header[-1]:
             header.pop()
         names = [plain(cell) for cell in header]
         for column, name in zip(header, names, strict=True):
             require(not name or names.count(name) == 1, f"{path}: the column '{column}' is repeated")
 
-        for cells in reader:
-            is_blank = not any(cell.strip() for cell in cells)
-            is_header = len(cells) >= len(names) and all(plain(c) == n for c, n in zip(cells, names, strict=False))
-            if is_blank or is_header:  # as where two files were joined
+        for cells in reader if has_header else itertools.chain([first], reader):
+            if not "".join(cells).strip() or (has_header and cells == first):  # as where two files were joined
                 continue
             place = f"line {reader.line_num + skipped}"
             if len(cells) < len(header) or any(cell.strip() for cell in cells[len(header) :]):

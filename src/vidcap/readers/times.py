@@ -4,10 +4,10 @@ import datetime
 import functools
 import math
 import re
-from typing import Any
+from typing import Any, NamedTuple
 
 from vidcap.errors import VidcapError, require
-from vidcap.readers.columns import Choice, time_unit
+from vidcap.readers.cells import is_blank, words_of
 
 Segment = tuple[float, float]  # start and end, in seconds
 
@@ -17,12 +17,12 @@ _WITH_UNITS = re.compile(  # 1h2m3s, 90 s, 500ms, and ISO 8601's PT1M30S
     rf"(?:pt)?(?:({_NUMBER}) ?h ?)?(?:({_NUMBER}) ?m(?:in)? ?)?(?:({_NUMBER}) ?s(?:ec(?:ond)?s?)?)?(?:({_NUMBER}) ?ms)?"
 )
 _BETWEEN = re.compile(r"\s*(?:-+>|[-–;~]|\bto\b)\s*|,\s+|\s+(?=\d)|(?<=\d),(?=\d+\.)")
+_DATE = re.compile(r"\d[-/]\d+[-/]\d|\d\.\d\d\.\d{4}|\d:\d\d ?[ap]m|\d{10}", re.IGNORECASE)
 
 
-def is_blank(value: Any) -> bool:
-    if isinstance(value, float):
-        return math.isnan(value)
-    return value is None or (isinstance(value, str) and value.strip().lower() in ("", "nan", "na", "n/a", "null"))
+def may_be_time(value: Any) -> bool:
+    """Whether it has a number, and is no date or time of day."""
+    return bool(re.search(r"\d", str(value))) and not _DATE.search(re.sub(r"\.\d{5,}", "", str(value)))
 
 
 def as_seconds(value: Any, unit: float = 1.0) -> float:
@@ -57,38 +57,49 @@ def segment_id(name: str, segment: Segment) -> str:
     return f"{name}_{start}_{end}"
 
 
-def segments_of(row: dict[str, Any], choice: Choice, count: int) -> list[Segment | None]:
-    """The segment of each of a row's `count` captions. The row has one for all, or a list of one for each."""
-    if not choice.start:
-        return [None] * count
-    second_column = choice.end or choice.duration
-    cell = row[choice.start]
-    pairs = _side_by_side(cell, row[second_column]) if second_column else _pairs(cell)
+class Times(NamedTuple):
+    """The columns that give a span. With no `end` or `duration`, `start` holds both times."""
 
-    segments: list[Segment | None] = []
-    for first, second in pairs:
-        if is_blank(first) and is_blank(second):
-            segments.append(None)
-            continue
-        start = as_seconds(first, time_unit(choice.start))
-        end = as_seconds(second, time_unit(second_column or choice.start))
-        if choice.duration and not choice.end:
-            end = round(start + end, 3)
-        segments.append((start, end))
-    if len(segments) not in (1, count):
-        raise VidcapError(f"{len(segments)} segments, but {count} captions")
-    return segments * count if len(segments) == 1 else segments
+    start: str
+    end: str | None = None
+    duration: str | None = None
+
+    @property
+    def count_frames(self) -> bool:
+        return "frame" in self.start.rpartition(".")[2].lower()
+
+    def segments(self, row: dict[str, Any], count: int) -> list[Segment | None]:
+        """The segment of each of a row's `count` captions. The row has one for all, or a list of one for each."""
+        other = self.end or self.duration
+        cell = row.get(self.start)
+        segments: list[Segment | None] = []
+        for first, second in _side_by_side(cell, row.get(other)) if other else _pairs(cell):
+            if is_blank(first) and is_blank(second):
+                segments.append(None)
+                continue
+            start, end = as_seconds(first, _unit(self.start)), as_seconds(second, _unit(other or self.start))
+            segments.append((start, round(start + end, 3) if self.duration and not self.end else end))
+        if len(segments) not in (1, count):
+            raise VidcapError(f"{len(segments)} segments, but {count} captions")
+        return segments * count if len(segments) == 1 else segments
+
+    def fit(self, rows: list[dict[str, Any]]) -> bool:
+        """Whether these columns give every row a span that ends after its start."""
+        try:
+            spans = [self.segments(row, 1)[0] for row in rows]
+        except VidcapError:
+            return False
+        return all(span and span[0] < span[1] for span in spans)
 
 
-def attempted_spans(row: dict[str, Any], choice: Choice) -> list[str]:
-    """Of a row whose times cannot be read, the spans as written; none if the columns hold dates or other things."""
-    start = row[choice.start or ""]
-    if isinstance(start, list):
-        return [str(item) for item in start if isinstance(item, list)] or [str(start)]
-    second_column = choice.end or choice.duration
-    text = f"{start} {row[second_column]}" if second_column else ""
-    is_date = re.search(r"\d[-/]\d+[-/]\d|\d:\d\d ?[ap]m", text.lower())
-    return [text] if re.search(r"\d", text) and not is_date else []
+@functools.lru_cache(maxsize=64)
+def _unit(column: str) -> float:
+    """The seconds that 1 stands for in a column, by its name."""
+    return 0.001 if re.search(r"\b(start|end)?(ms|msec|millis|milliseconds)\b", words_of(column)) else 1.0
+
+
+def holds_pairs(cell: Any) -> bool:
+    return isinstance(cell, list) or bool(_BETWEEN.search(str(cell).strip()) or str(cell).startswith(("[", "(")))
 
 
 def _side_by_side(start: Any, end: Any) -> list[tuple[Any, Any]]:
@@ -100,7 +111,7 @@ def _side_by_side(start: Any, end: Any) -> list[tuple[Any, Any]]:
 
 def _pairs(cell: Any) -> list[tuple[Any, Any]]:
     """From `[0, 2]`, `0-2` or `00:00 --> 00:02`, or a list of such."""
-    if is_blank(cell):
+    if is_blank(cell) or cell == []:
         return [(None, None)]
     items = _items(cell)
     parts = [_BETWEEN.split(item.strip()) if isinstance(item, str) else item for item in items]

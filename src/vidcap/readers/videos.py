@@ -3,10 +3,12 @@
 import re
 from pathlib import Path
 
+from vidcap.core.files import is_animated_webp
 from vidcap.readers.ids import COMMON_SUFFIXES, VIDEO_SUFFIXES, without_suffix
 from vidcap.readers.names import NameIndex, parts_of, walk
 
-_IMAGE = re.compile(r"(.*)\.(jpe?g|png|bmp|webp|tiff?)", re.IGNORECASE)
+IMAGE = re.compile(r"(.*)\.(jpe?g|png|bmp|webp|tiff?)", re.IGNORECASE)
+SUBTITLE_SUFFIXES = (".srt", ".vtt", ".ass", ".ssa")
 
 
 def find_videos(folder: Path) -> list[Path]:
@@ -14,15 +16,26 @@ def find_videos(folder: Path) -> list[Path]:
     return [video for parent, names in walk(folder) for video in _videos_in(parent, names)]
 
 
+def sidecars(folder: Path) -> dict[Path, Path | None]:
+    """Each video, with the `clip.txt`, `clip.mp4.txt` or subtitles that stand beside it."""
+    found = {}
+    for video in find_videos(folder):
+        stems = without_suffix(video.name), video.name
+        files = (video.parent / f"{stem}{suffix}" for suffix in (".txt", *SUBTITLE_SUFFIXES) for stem in stems)
+        found[video] = next(filter(Path.is_file, files), None)
+    return found
+
+
 def _videos_in(folder: Path, names: list[str]) -> list[Path]:
     files = [folder / name for name in names if Path(name).suffix.lower() in VIDEO_SUFFIXES]
+    files += [folder / name for name in names if name.lower().endswith(".webp") and is_animated_webp(folder / name)]
     videos = [file for file in files if file.is_file()]
     return [folder] if not videos and _are_frames(names) else videos
 
 
 def _are_frames(names: list[str]) -> bool:
     """Whether there are several images, whose names differ in their last number alone."""
-    stems = [image[1] for image in map(_IMAGE.fullmatch, names) if image]
+    stems = [image[1] for image in map(IMAGE.fullmatch, names) if image]
     numbered = [re.sub(r"\d+(?=\D*$)", "0", stem) for stem in stems if re.search(r"\d", stem)]
     return len(numbered) > 1 and len(set(numbered)) == 1
 

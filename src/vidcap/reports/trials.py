@@ -10,7 +10,7 @@ from vidcap.core.clip import Clip
 from vidcap.core.run import Run
 from vidcap.errors import VidcapError, require
 from vidcap.metrics.scoring import check_language, scoring_method
-from vidcap.readers.columns import Named
+from vidcap.readers.headings import Named
 from vidcap.readers.predictions import References, read_predictions, read_references
 from vidcap.readers.videos import VideoIndex
 from vidcap.runs.measuring import backbones_of, clip_details, read_captions, scored_clips

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from vidcap.errors import require
+from vidcap.text.markup import without_placeholders
 from vidcap.text.tokenizer import Tokenizer
 
 _STAND_IN = "Answer"
@@ -11,7 +12,23 @@ _STAND_IN = "Answer"
 
 def question(prompt: str, frames: int) -> list[dict[str, Any]]:
     """The conversation that asks for a caption, in transformers' chat format."""
-    return [{"role": "user", "content": [*[{"type": "image"}] * frames, {"type": "text", "text": prompt}]}]
+    text = {"type": "text", "text": without_placeholders(prompt)}
+    return [{"role": "user", "content": [*[{"type": "image"}] * frames, text]}]
+
+
+def _around_answer(processor: Any) -> tuple[str, str]:
+    """A chat up to where the model answers, and the whole of it with a stand-in for the answer."""
+    asked = question("What is this?", 1)
+    answer = {"role": "assistant", "content": [{"type": "text", "text": _STAND_IN}]}
+    before = processor.apply_chat_template(asked, add_generation_prompt=True, tokenize=False)
+    return before, processor.apply_chat_template([*asked, answer], tokenize=False)
+
+
+def end_of_turn(processor: Any) -> list[int]:
+    """The special token that the chat template puts after an answer, if it has one."""
+    after = _around_answer(processor)[1].rpartition(_STAND_IN)[2].strip()
+    first = processor.tokenizer.encode(after, add_special_tokens=False)[:1]
+    return [token for token in first if token in processor.tokenizer.added_tokens_decoder]
 
 
 class ChatTokenizer(Tokenizer):
@@ -22,10 +39,7 @@ class ChatTokenizer(Tokenizer):
         self.tokenizer, self.size = processor.tokenizer, size
         self.language, self.max_words = language, max_words
 
-        asked = question("What is this?", 1)
-        answer = {"role": "assistant", "content": [{"type": "text", "text": _STAND_IN}]}
-        before = processor.apply_chat_template(asked, add_generation_prompt=True, tokenize=False)
-        whole = processor.apply_chat_template([*asked, answer], tokenize=False)
+        before, whole = _around_answer(processor)
         self.lead, _, after = whole.removeprefix(before).partition(_STAND_IN)
         require(whole.startswith(before) and after, "the model's chat template does not mark the end of an answer")
 

@@ -15,7 +15,7 @@ from vidcap.decoding.search import hashed
 from vidcap.errors import VidcapError, check_format, require
 from vidcap.features.pretrained import weight_files, weights_digest
 from vidcap.features.sources import Recipe
-from vidcap.trained.migrations import with_revisions
+from vidcap.trained.migrations import upgraded_entry
 
 FORMAT = 2
 CONFIG = "config.json"
@@ -73,7 +73,7 @@ def read_export(folder: Path, name: str) -> tuple[dict[str, Any], dict[str, Tens
     for recipe, key in _local_models(entry) if version > 1 else ():
         recipe[key] = str(folder.absolute() / recipe[key])
     weights = {key.removeprefix(WEIGHTS): value for key, value in tensors.items() if key.startswith(WEIGHTS)}
-    return with_revisions(entry), weights
+    return upgraded_entry(entry), weights
 
 
 def _recipes(entry: Mapping[str, Any]) -> list[Recipe]:

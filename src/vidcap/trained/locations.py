@@ -7,6 +7,7 @@ from vidcap.core.files import runs_dir
 from vidcap.core.run import find_checkpoint
 from vidcap.errors import VidcapError, require
 from vidcap.features.pretrained import name_of, revision_of
+from vidcap.models.vlm.chat_model import ADAPTER_CONFIG
 from vidcap.trained.export_files import CONFIG, is_exported
 
 
@@ -19,11 +20,11 @@ def is_hub_name(source: str | Path) -> bool:
 
 
 def config_folder(source: str | Path) -> Path | None:
-    """The folder with the `config.json` of an exported or pretrained model. None for a run or checkpoint."""
+    """The folder with the config of an exported or pretrained model, or of an adapter. None for a run or checkpoint."""
     if is_hub_name(source):
         return _download(str(source), CONFIG)
     folder = Path(source).expanduser()
-    return folder if (folder / CONFIG).is_file() else None
+    return folder if (folder / CONFIG).is_file() or (folder / ADAPTER_CONFIG).is_file() else None
 
 
 def locate(source: str | Path) -> Path:

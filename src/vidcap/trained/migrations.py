@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from vidcap.core.checkpoint_files import FORMAT
+from vidcap.core.migrations import allow_rows
 from vidcap.errors import check_format, require
 from vidcap.trained.training_clips import TrainingClips
 
@@ -22,14 +23,16 @@ def checkpoint_entry(checkpoint: Mapping[str, Any], name: str) -> dict[str, Any]
         options.pop("closed_form", None)
         if options.get("reward") == "agreement":
             options["reward"] = "larger"
-    return with_revisions(entry) | {"options": options}
+    return upgraded_entry(entry) | {"options": options}
 
 
-def with_revisions(entry: dict[str, Any]) -> dict[str, Any]:
-    """Before checkpoint format 3 and export format 2, only a pretrained captioner's revision was recorded."""
+def upgraded_entry(entry: dict[str, Any]) -> dict[str, Any]:
+    """For entries before checkpoint format 3 and export format 2, which record only a captioner's own revision."""
     data = entry["data"]
     if "revisions" in data:
         return entry
+    if "init_args" in (entry.get("origin") or {}).get("data", {}):
+        allow_rows(entry["origin"]["data"])
     revision = data["tokenizer"].get("revision")
     revisions = {recipe["model"]: revision for recipe in data["recipes"].values() if revision}
     return entry | {"data": data | {"revisions": revisions}}

@@ -1,5 +1,7 @@
 """Opening a video file and decoding its packets, with a named cause for each way that this fails."""
 
+import functools
+import itertools
 import logging
 import struct
 from collections.abc import Iterable, Iterator
@@ -12,6 +14,7 @@ from av.container import InputContainer
 from av.video.stream import VideoStream
 
 from vidcap.errors import VidcapError
+from vidcap.video.pictures import UnknownColours
 
 _MATROSKA = b"\x1a\x45\xdf\xa3"
 _MATROSKA_SEGMENT = b"\x18\x53\x80\x67"
@@ -62,6 +65,8 @@ def _mp4_size(file: BinaryIO, size: int) -> int:
 
 
 MAX_SIDE = 8192  # larger frames are refused
+MAX_GAP = 10  # seconds between packets, beyond which a broadcast's clock has jumped, as FFmpeg judges
+_WITH_TRANSPARENCY = {"vp8": "libvpx", "vp9": "libvpx-vp9"}  # FFmpeg's own decoders leave it out
 
 # Before version 19, PyAV refuses a file whose title is not UTF-8 unless it is told otherwise.
 _LENIENT: dict[str, Any] = {"metadata_errors": "ignore"} if int(av.__version__.split(".")[0]) < 19 else {}
@@ -82,6 +87,8 @@ def open_video(path: Path) -> Iterator[tuple[InputContainer, VideoStream]]:
         options = {"protocol_whitelist": "file", "max_pixels": str(MAX_SIDE**2)}
         with av.open(str(path.absolute()), options=options, **_LENIENT) as container:
             yield container, _video_stream(path, container)
+    except UnknownColours as error:
+        raise UnreadableVideo(path, str(error)) from error
     except av.error.InvalidDataError as error:
         raise UnreadableVideo(path, "not a video, or damaged") from error
     except (av.error.FFmpegError, OSError) as error:
@@ -99,25 +106,57 @@ def _check_whole(path: Path) -> None:
 
 
 def _video_stream(path: Path, container: InputContainer) -> VideoStream:
-    """The first one that is not cover art."""
+    """The default one, as a player chooses. Cover art and posters are no video."""
     streams = [s for s in container.streams.video if not s.disposition & s.disposition.attached_pic]
     if not streams or container.format.name == "tty":  # FFmpeg plays a text file as a video
         raise UnreadableVideo(path, "no video stream, only audio" if container.streams.audio else "no video stream")
 
-    codec = streams[0].codec_context
+    stream = max(streams, key=lambda each: (bool(each.disposition & each.disposition.default), each.frames != 1))
+    codec = stream.codec_context
     if codec is None:
         raise UnreadableVideo(path, "its video codec is not supported")
     if not codec.width:  # what FFmpeg reports after refusing to allocate a frame
         raise UnreadableVideo(path, f"damaged, or its frames are over the limit of {MAX_SIDE} a side")
     if max(codec.width, codec.height) > MAX_SIDE:
         raise UnreadableVideo(path, f"{codec.width}x{codec.height} is over the limit of {MAX_SIDE} a side")
-    return streams[0]
+    return stream
 
 
 def packets_of(container: InputContainer, stream: VideoStream) -> Iterator[av.Packet]:
+    """Timed as a player shows them: where a broadcast format's clock restarts or jumps, time goes on steadily."""
+    shift, expected = 0, None
+    for packet in _demux(container, stream):
+        if packet.dts is not None and _clock_may_jump(container):
+            shift += _jump(expected, packet.dts + shift, stream)
+            packet.dts, packet.pts = packet.dts + shift, None if packet.pts is None else packet.pts + shift
+            expected = packet.dts + (packet.duration or 0)
+        yield packet
+
+
+def _demux(container: InputContainer, stream: VideoStream) -> Iterator[av.Packet]:
     # After the last packet, PyAV may look up a stream that began in mid-file, as damage to an FLV or TS can cause.
     with suppress(IndexError):
         yield from container.demux(stream)
+
+
+def _clock_may_jump(container: InputContainer) -> bool:
+    return av.format.Flags.ts_discont in av.format.Flags(container.format.flags)
+
+
+def _jump(expected: int | None, found: int, stream: VideoStream) -> int:
+    """The ticks that bring a packet back in line; 0 if it is."""
+    is_in_line = expected is None or -0.2 < (found - expected) * (stream.time_base or 0) < MAX_GAP
+    return 0 if is_in_line else (expected or 0) - found
+
+
+@functools.lru_cache(maxsize=16)
+def can_seek(path: Path, modified: float) -> bool:
+    """Whether the file's own timestamps are those that a player shows. `modified` only keeps the answer fresh."""
+    with open_video(path) as (container, stream):
+        if not _clock_may_jump(container):
+            return container.start_time is not None
+        times = [packet.dts for packet in _demux(container, stream) if packet.dts is not None]
+        return bool(times) and not any(_jump(before, after, stream) for before, after in itertools.pairwise(times))
 
 
 class PacketDecoder:
@@ -129,12 +168,15 @@ class PacketDecoder:
         self.skipped = 0
         self.patched = 0  # frames in which the codec has painted over damage
 
-    def frames(self, packets: Iterable[av.Packet]) -> Iterator[av.VideoFrame]:
+    def frames(self, stream: VideoStream, packets: Iterable[av.Packet]) -> Iterator[av.VideoFrame]:
+        codec: Any = stream.codec_context
+        if "alpha_mode" in map(str.lower, stream.metadata) and codec.name in _WITH_TRANSPARENCY:
+            codec = av.CodecContext.create(_WITH_TRANSPARENCY[codec.name], "r")
         for packet in packets:
             if packet.size:
                 self.packets += 1
             try:
-                frames: list[Any] = packet.decode()
+                frames: list[Any] = codec.decode(packet)
             except MemoryError:
                 raise
             except av.error.FFmpegError:  # codecs differ in the error that they report for bad data
@@ -155,6 +197,6 @@ class PacketDecoder:
 
 def first_frame(path: Path) -> av.VideoFrame:
     with open_video(path) as (container, stream):
-        for frame in PacketDecoder(path).frames(packets_of(container, stream)):
+        for frame in PacketDecoder(path).frames(stream, packets_of(container, stream)):
             return frame
     raise UnreadableVideo(path, "no frame can be decoded")

@@ -1,6 +1,7 @@
 """From a decoded frame to the RGB picture that a player would show."""
 
 from dataclasses import dataclass
+from fractions import Fraction
 from typing import Self
 
 import av
@@ -18,7 +19,15 @@ _BT2020_TO_BT709 = [[1.6605, -0.5876, -0.0728], [-0.1246, 1.1329, -0.0083], [-0.
 _P3_TO_BT709 = [[1.2249, -0.2249, 0.0], [-0.0421, 1.0421, 0.0], [-0.0196, -0.0786, 1.0983]]
 _TO_BT709: dict[int, object] = {ColorPrimaries.BT709: np.eye(3), ColorPrimaries.SMPTE432: _P3_TO_BT709}
 
+# By the codes of ITU-T H.273: the colour matrices that FFmpeg's scaler lacks, and the nearest that it has.
+_NEAREST_MATRIX = {3: 2, 10: 9, 12: 1, 13: 1}
+_OTHER_MATRICES = {8: "YCgCo", 11: "SMPTE 2085", 14: "ICtCp", 15: "IPT", 16: "YCgCo-Re", 17: "YCgCo-Ro"}
+
 Floats = NDArray[np.floating]  # (..., RGB)
+
+
+class UnknownColours(ValueError):
+    pass
 
 
 def tone_map(signal: Floats, transfer: int, primaries: int) -> NDArray[np.uint8]:
@@ -68,9 +77,11 @@ class Display:
     flipped_down: bool = False
 
     @classmethod
-    def of(cls, frame: av.VideoFrame) -> Self:
-        shrink = min(1.0, WORKING_SIDE / max(frame.width, frame.height))
-        width = max(1, round(frame.width * shrink))
+    def of(cls, frame: av.VideoFrame, pixel_shape: Fraction | None = None) -> Self:
+        """`pixel_shape` is a pixel's width over its height."""
+        shown_width = frame.width * float(pixel_shape or 1)
+        shrink = min(1.0, WORKING_SIDE / max(shown_width, frame.height))
+        width = max(1, round(shown_width * shrink))
         height = max(1, round(frame.height * shrink))
 
         matrix = frame.side_data.get("DISPLAYMATRIX")
@@ -98,8 +109,20 @@ class Display:
         return picture
 
     def _rgb(self, frame: av.VideoFrame) -> Picture:
+        if frame.colorspace in _OTHER_MATRICES:
+            raise UnknownColours(f"its colours are in {_OTHER_MATRICES[frame.colorspace]}; convert it to BT.709")
+        frame.colorspace = _NEAREST_MATRIX.get(frame.colorspace, frame.colorspace)
+        if frame.format.has_palette or any(component.is_alpha for component in frame.format.components):
+            return _on_plain_ground(frame.to_ndarray(format="rgba", width=self.width, height=self.height))
         if frame.color_trc not in HDR_TRANSFERS:
             return np.asarray(frame.to_ndarray(format="rgb24", width=self.width, height=self.height), np.uint8)
 
         levels = frame.to_ndarray(format="rgb48le", width=self.width, height=self.height)
         return tone_map(levels.astype(np.float32) / 65535, frame.color_trc, frame.color_primaries)
+
+
+def _on_plain_ground(rgba: np.ndarray) -> Picture:
+    """White, unless the drawing itself is."""
+    colours, opacity = rgba[..., :3], rgba[..., 3:] / np.float32(255)
+    is_white = (colours * opacity).sum() > 3 * 220 * opacity.sum()
+    return np.rint(colours * opacity + (0 if is_white else 255) * (1 - opacity)).astype(np.uint8)

@@ -8,11 +8,13 @@ from pathlib import Path
 import av
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image, ImageSequence
 
+from vidcap.core.files import is_animated_webp
 from vidcap.errors import some
 from vidcap.video.container import MAX_SIDE, PacketDecoder, UnreadableVideo, first_frame, open_video, packets_of
 from vidcap.video.pictures import Display, Picture
-from vidcap.video.segments import Segment, read_segment
+from vidcap.video.segments import OVERRUN, Segment, read_segment
 
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff")
 _LAST_NUMBER = re.compile("[0-9]+(?=[^0-9]*$)")
@@ -56,6 +58,8 @@ def read_frames(path: Path, count: int, segment: Segment | None = None) -> Frame
         if segment is not None:
             raise UnreadableVideo(path, "a folder of images has no times, so a segment cannot be cut from it")
         return np.stack(_read_folder(path, count))
+    if is_animated_webp(path):
+        return np.stack(_read_animation(path, count, segment))
     if segment is not None:
         return np.stack(read_segment(path, count, segment))
     return np.stack(_read_file(path, count))
@@ -67,17 +71,18 @@ def _read_file(path: Path, count: int) -> list[Picture]:
     Packet times give a first answer without decoding, and the decoded frames' own times replace them if the two
     counts differ.
     """
-    packet_times = array("d")
+    packet_times, end = array("d"), -np.inf
     with open_video(path) as (container, stream):
         for packet in packets_of(container, stream):
             if packet.size and not packet.is_discard:
                 packet_times.append(np.nan if packet.pts is None else packet.pts)
+                end = max(end, packet_times[-1] + (packet.duration or 0))
 
     decoder = PacketDecoder(path)
-    pictures, frame_times = _decode(decoder, _choose(packet_times, count))
+    pictures, frame_times = _decode(decoder, _choose(packet_times, end, count))
     decoder.report_damage()
     if len(frame_times) != len(packet_times):
-        pictures, _ = _decode(PacketDecoder(path), _choose(frame_times, count))
+        pictures, _ = _decode(PacketDecoder(path), _choose(frame_times, end, count))
     return pictures
 
 
@@ -87,10 +92,10 @@ def _decode(decoder: PacketDecoder, wanted: list[int]) -> tuple[list[Picture], a
     kept: dict[int, Picture] = {}
     times = array("d")
     with open_video(decoder.path) as (container, stream):
-        for index, frame in enumerate(decoder.frames(packets_of(container, stream))):
+        for index, frame in enumerate(decoder.frames(stream, packets_of(container, stream))):
             times.append(np.nan if frame.pts is None else frame.pts)
             if index == 0:
-                display = Display.of(frame)
+                display = Display.of(frame, stream.sample_aspect_ratio)
             if index in indices:
                 kept[index] = display.show(frame)
 
@@ -99,22 +104,52 @@ def _decode(decoder: PacketDecoder, wanted: list[int]) -> tuple[list[Picture], a
     return [kept[index] for index in wanted if index in kept], times
 
 
-def _choose(timestamps: array, count: int) -> list[int]:
-    """By time where the frame rate varies, and otherwise by number."""
+def _choose(timestamps: array, end: float, count: int) -> list[int]:
+    """By time where the frame rate varies or the last frame is held until `end`, and otherwise by number."""
     times = np.sort(np.asarray(timestamps))  # h264 in avi has them out of order
-    if not _rate_varies(times):
+    if len(times) < 2 or not np.isfinite(times).all():
         return _middles(len(times), count)
 
-    duration = times[-1] - times[0] + (times[-1] - times[-2])
-    middles = times[0] + (np.arange(count) + 0.5) * duration / count
+    step = (times[-1] - times[0]) / (len(times) - 1)
+    is_held = end - times[-1] > 2.5 * step
+    if not is_held and np.abs(times - np.linspace(times[0], times[-1], len(times))).max() <= 1.5 * step:
+        return _middles(len(times), count)
+    return _on_screen(times, times[0], end if end - times[-1] > step else 2 * times[-1] - times[-2], count)
+
+
+def _on_screen(times: NDArray[np.float64], start: float, end: float, count: int) -> list[int]:
+    middles = start + (np.arange(count) + 0.5) * (end - start) / count
     return (np.searchsorted(times, middles, "right") - 1).tolist()
 
 
-def _rate_varies(times: NDArray[np.float64]) -> bool:
-    if len(times) <= 2 or not np.isfinite(times).all():
-        return False
-    steady = np.linspace(times[0], times[-1], len(times))
-    return np.abs(times - steady).max() > 1.5 * (steady[1] - steady[0])
+def _read_animation(path: Path, count: int, segment: Segment | None) -> list[Picture]:
+    """FFmpeg cannot decode animated WebP, and Pillow can."""
+    times = _animation_times(path)
+    start, end = segment or (0, times[-1])
+    if end - times[-1] > max(OVERRUN, (end - start) / 2) or start >= times[-1]:
+        raise UnreadableVideo(path, f"ends at {times[-1]:g} s, so most of {start:g} s to {end:g} s is missing")
+    pictures = []
+    with Image.open(path) as image:
+        for index in _on_screen(times, start, min(end, times[-1]), count):
+            image.seek(index)
+            frame = av.VideoFrame.from_ndarray(np.asarray(image.convert("RGBA")), format="rgba")
+            pictures.append(Display.of(frame).show(frame))
+    return pictures
+
+
+def _animation_times(path: Path) -> NDArray[np.float64]:
+    """When each frame appears, and last when the animation ends."""
+    milliseconds = [0]
+    try:
+        with Image.open(path) as image:
+            if max(image.size) > MAX_SIDE:
+                raise UnreadableVideo(path, f"{image.width}x{image.height} is over the limit of {MAX_SIDE} a side")
+            for frame in ImageSequence.Iterator(image):
+                frame.load()
+                milliseconds.append(frame.info.get("duration") or 100)  # as browsers show a frame of no length
+    except (OSError, Image.DecompressionBombError) as error:
+        raise UnreadableVideo(path, f"cannot read as animated WebP: {error}") from error
+    return np.cumsum(milliseconds) / 1000
 
 
 def _middles(total: int, count: int) -> list[int]:
@@ -137,28 +172,31 @@ def _read_folder(folder: Path, count: int) -> list[Picture]:
     return pictures
 
 
-def declared_seconds(path: Path) -> float:
-    """By its header, which is quick and may be wrong. 0 if it does not say, or cannot be read."""
+def declared_timing(path: Path) -> tuple[float, float]:
+    """Its seconds and frames a second, by its header, which is quick and may be wrong. 0 s if that does not say."""
     try:
-        with open_video(path) as (container, _):
-            return (container.duration or 0) / av.time_base
+        with open_video(path) as (container, stream):
+            return (container.duration or 0) / av.time_base, float(stream.average_rate or stream.guessed_rate or 25)
     except UnreadableVideo:
-        return 0.0
+        return 0.0, 25.0
 
 
 def seconds(path: Path) -> float:
     """When its last picture ends, which the sound may outlast."""
     if path.is_dir():
         raise UnreadableVideo(path, "a folder of images has no times, so it cannot be described over time")
+    if is_animated_webp(path):
+        return float(_animation_times(path)[-1])
     with open_video(path) as (container, stream):
         tick, usual = float(stream.time_base or 0), 1 / float(stream.guessed_rate or 25)
         origin, end = (container.start_time or 0) / av.time_base, 0.0
         for packet in packets_of(container, stream):
             time = packet.dts if packet.pts is None else packet.pts
-            if packet.size and time is not None and not packet.is_discard:
-                end = max(end, time * tick + ((packet.duration or 0) * tick or usual) - origin)
+            if packet.size and not packet.is_discard:
+                appears = end if time is None else time * tick - origin
+                end = max(end, appears + ((packet.duration or 0) * tick or usual))
     if not end:
-        raise UnreadableVideo(path, "has no timestamps to find a segment by; convert it to .mp4 or .mkv")
+        raise UnreadableVideo(path, "no frame can be decoded")
     return end
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import av
 
-from vidcap.video.container import PacketDecoder, UnreadableVideo, open_video, packets_of
+from vidcap.video.container import PacketDecoder, UnreadableVideo, can_seek, open_video, packets_of
 from vidcap.video.pictures import Display, Picture
 
 SEEK_BEYOND = 10.0  # frames that are wanted further apart than this are each sought, not decoded through to
@@ -77,8 +77,8 @@ class _Timeline:
 
         Formats with no index, such as MPEG-TS, land between keyframes, so we try ever earlier.
         """
-        if self._container.start_time is None:
-            raise UnreadableVideo(self.path, "has no timestamps to find a segment by; convert it to .mp4 or .mkv")
+        if not can_seek(self.path, self.path.stat().st_mtime):
+            return self._read_up_to(moment)
 
         margin = 0.0
         while margin < moment:
@@ -97,13 +97,27 @@ class _Timeline:
                     return self._seconds(packet.pts), itertools.chain([packet], packets)
             margin = 2 * margin + 1
 
+        return self._read_up_to(0)
+
+    def _read_up_to(self, moment: float) -> tuple[float, Iterator[av.Packet]]:
+        """As `_seek`, by reading from the start. Frames that have no times must all be decoded, and counted."""
         self._open()
-        return 0.0, packets_of(self._container, self._stream)
+        self.end = keyframe = 0.0
+        packets = packets_of(self._container, self._stream)
+        since_keyframe: list[av.Packet] = []
+        for packet in packets:
+            time = math.inf if packet.pts is None or self._container.start_time is None else self._seconds(packet.pts)
+            if packet.is_keyframe and time <= moment:
+                keyframe, since_keyframe = time, []
+            since_keyframe.append(packet)
+            if time > moment:
+                break
+        return keyframe, itertools.chain(since_keyframe, packets)
 
     def _on_screen(self, moments: list[float], packets: Iterator[av.Packet]) -> list[Picture]:
         pictures: list[Picture] = []
         shown = None
-        for frame in self.decoder.frames(packets):
+        for frame in self.decoder.frames(self._stream, packets):
             appears = self.end if frame.pts is None else self._seconds(frame.pts)
             self.end = appears + self._duration(frame)
             while moments[len(pictures)] < appears - 1e-6:
@@ -125,5 +139,5 @@ class _Timeline:
         return 1 / float(self._stream.guessed_rate or 25)
 
     def _show(self, frame: av.VideoFrame) -> Picture:
-        self._display = self._display or Display.of(frame)
+        self._display = self._display or Display.of(frame, self._stream.sample_aspect_ratio)
         return self._display.show(frame)

@@ -14,7 +14,8 @@ from vidcap.video.views import Framing
 
 def whole_frames(image_processor: object) -> dict[str, bool]:
     """The option that keeps a processor from cutting each frame into tiles, where it has one."""
-    return {"do_image_splitting": False} if hasattr(image_processor, "do_image_splitting") else {}
+    options = ("do_image_splitting", "crop_to_patches", "do_pan_and_scan")
+    return {option: False for option in options if hasattr(image_processor, option)}
 
 
 class VisualTokens(FrameBackbone):

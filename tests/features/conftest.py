@@ -1,1 +1,0 @@
-from tests.logs import logged  # noqa: F401
