@@ -12,7 +12,6 @@ from benchmarks import (
     grounding,
     launches,
     pretrained,
-    recipe,
     scale,
     training,
 )
@@ -23,7 +22,7 @@ BENCHMARKS = {
     for function in (
         *(training.apml, training.sc_ssl, training.transformer),
         *(decoding.beam, decoding.cider, extraction.extraction, grounding.grounding, launches.launches),
-        *(scale.scale, annotations.annotations, pretrained.lora, recipe.recipe),
+        *(scale.scale, annotations.annotations, pretrained.lora),
     )
 }
 

@@ -84,8 +84,11 @@ def test_examples(page, vidcap):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\(([\w./-]+)[#)]", page.read_text())
-    assert not [target for target in targets if not (page.parent / target).exists()]
+    for target, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", page.read_text()):
+        file = page.parent / target if target else page
+        headings = re.findall("^#+ (.*)", file.read_text(), re.MULTILINE) if anchor else []
+        assert file.exists()
+        assert not anchor or anchor in [re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings]
 
 
 def test_troubleshooting_quotes_real_messages():

@@ -135,7 +135,7 @@ def start_of_training(experiment: Experiment, accept_code: bool = False) -> Star
     remedy = f"start a new training from its weights with model.init_from={given}"
     content, holder = read_checkpoint(checkpoint), Run.holding(checkpoint)
     require("optimizer_states" in content, f"{checkpoint}: holds only weights; name a last.ckpt, or {remedy}")
-    origin = holder.record if holder else content.get("vidcap_run")
+    origin = holder.record if holder else content.get("vidcap_run", {})
     require(origin, f"{checkpoint}: does not say how it was trained; {remedy}")
 
     # The optimiser, the vocabulary and the callbacks come from the checkpoint, whatever the experiment says.
