@@ -14,7 +14,7 @@ from vidcap.methods import CaptionModule
 ARGUMENTS = ["run", "run/config.yaml", "--accept-code"]
 
 
-@pytest.fixture(params=["v1", "v2"], autouse=True)
+@pytest.fixture(params=["v1", "v2", "v3"], autouse=True)
 def example(request, isolated, tmp_path, monkeypatch):
     shutil.copytree(Path(__file__).parent / "formats" / request.param, tmp_path, dirs_exist_ok=True)
     monkeypatch.setenv("VIDCAP_CACHE", "cache")
@@ -33,7 +33,7 @@ def test_a_checkpoint_gives_the_captions_it_gave(vidcap):
     assert len({entry["caption"] for entry in load("run/val_predictions.json")}) > 1
 
 
-@pytest.mark.parametrize("example", ["v2"], indirect=True)
+@pytest.mark.parametrize("example", ["v2", "v3"], indirect=True)
 def test_an_exported_model_gives_the_captions_it_gave(vidcap):
     vidcap("decode", "exported", "run_dir=again")
     assert load("again/val_predictions.json") == load("run/val_predictions.json")

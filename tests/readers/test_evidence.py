@@ -52,6 +52,8 @@ LAYOUTS = {
     },
     "no header": {"captions.csv": "\n".join(rows(lambda n, t: f"00.01.00.250\t{n}\t7\t{t}"))},
     "a header in another language": {"captions.csv": "Datei;Was passiert\n" + "\n".join(rows(lambda n, t: f"{n};{t}"))},
+    "a title, and the video last": {"captions.tsv": "Ours\n\n" + "\n".join(rows(lambda n, t: f"{t}\t{n}"))},
+    "two unknown names": {"captions.tsv": "Datei\tInhalt\n" + "\n".join(rows(lambda n, t: f"{n}\t{t}"))},
     "sidecars": dict(rows(lambda n, t: (f"{n}.txt", f"{t}\n"))),
     "two lists": {"videos.txt": "a.mp4\nb.mp4\nc.mp4\n", "prompts.txt": "\n".join(SAID.values())},
 }

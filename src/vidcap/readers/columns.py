@@ -232,7 +232,7 @@ class Evidence:
         if start:
             return Times(start, end or (None if duration else _end_of(start, columns)), duration)
 
-        timed = [name for name in columns if any(map(may_be_time, self.values[name][:1]))]
+        timed = [name for name in columns if any(map(may_be_time, self.values[name][:20]))]
         spans = self._spans(timed)
         if len(spans) > 1:
             raise self._either("start", [span.start for span in spans])

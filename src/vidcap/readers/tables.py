@@ -18,6 +18,7 @@ from vidcap.readers.layouts import Rows
 from vidcap.readers.videos import SUBTITLE_SUFFIXES, sidecars
 
 _SEPARATORS = "\t,;|"
+_VALUE = re.compile(r"^\d|\d\d|(\S+ ){3}|^an? ", re.IGNORECASE)  # which no column is called
 
 
 def text_rows(text: str, path: Path, columns: Columns) -> Rows:
@@ -34,20 +35,35 @@ def text_rows(text: str, path: Path, columns: Columns) -> Rows:
     ):
         return _paired_rows(text, path, read_text(path.with_name("videos.txt"), columns.language))
 
-    first = text.lstrip().partition("\n")[0][:2000]
-    separator = "\t" if "\t" in first else max(_SEPARATORS, key=first.count)
-    cells = [cell.strip(' "') for cell in first.split(separator)]
-    is_table = len(cells) > 2 if separator == "\t" else content_suffix(path) == ".csv"
-    is_data = any(_is_value(cell, columns) for cell in cells)
-    if is_table or (len(cells) > 1 and not is_data and (columns.named or columns.video(cells))):
-        return _separated_rows(text.lstrip(), separator, 0, path, has_header=not is_data)
+    return _rows_by_values(text, path, columns)
+
+
+def _rows_by_values(text: str, path: Path, columns: Columns) -> Rows:
+    """Of a table whose header is unknown or absent. Lines of one cell above it are a title."""
+    lines = [line[:2000] for line in text[:200_000].split("\n", 20)[:20]]
+    separator = "\t" if "\t" in "".join(lines) else max(_SEPARATORS, key=lambda it: sum(it in line for line in lines))
+    rows = [[cell.strip(' "') for cell in line.split(separator)] for line in lines]
+    full = [number for number, row in enumerate(rows) if sum(map(bool, row)) > 1]
+    if not full:
+        return _line_rows(text, path)
+
+    first, last = rows[full[0]], rows[full[-1]]
+    is_data = any(_names_clip(cell, columns) or _VALUE.search(cell) for cell in first)
+    if is_data:
+        is_unusual = separator == "\t" and (len(first) > 2 or _names_clip(first[1], columns))
+        is_table = is_unusual or (separator != "\t" and content_suffix(path) == ".csv")
+    else:
+        has_ids = any(_names_clip(cell, columns) for cell in last)
+        is_table = bool(
+            has_ids or any(columns.named.values()) or columns.video(first) or content_suffix(path) == ".csv"
+        )
+    if is_table:
+        return _separated_rows(text.split("\n", full[0])[-1], separator, full[0], path, has_header=not is_data)
     return _line_rows(text, path)
 
 
-def _is_value(cell: str, columns: Columns) -> bool:
-    """Whether it is unlike a column's name."""
-    names_clip = without_suffix(cell) != cell or (columns.clips and columns.clips.candidates(cell))
-    return bool(names_clip or re.search(r"^\d|\d\d|(\S+ ){3}|^an? ", cell, re.IGNORECASE))
+def _names_clip(cell: str, columns: Columns) -> bool:
+    return without_suffix(cell) != cell or bool(columns.clips and columns.clips.candidates(cell))
 
 
 def find_header(text: str, columns: Columns) -> tuple[int, str] | None:
@@ -106,10 +122,9 @@ def _separated_rows(text: str, separator: str, skipped: int, path: Path, has_hea
                 continue
             place = f"line {reader.line_num + skipped}"
             if len(cells) < len(header) or any(cell.strip() for cell in cells[len(header) :]):
-                raise VidcapError(
-                    f"{path}, {place}: {len(cells)} cells under {len(header)} columns; "
-                    f"put quotes around a caption that holds {separator!r}"
-                )
+                remedy = f"put quotes around a caption that holds {separator!r}"
+                remedy = "complete the line or remove it" if len(cells) < len(header) else remedy
+                raise VidcapError(f"{path}, {place}: {len(cells)} cells under {len(header)} columns; {remedy}")
             yield place, {column: cell for column, cell in zip(header, cells, strict=False) if column}
     except csv.Error as error:
         raise VidcapError(f"{path}, line {reader.line_num + skipped}: not valid CSV: {error}") from error
