@@ -90,7 +90,7 @@ def test_names_that_find_nothing_are_shown_beside_the_nearest_file():
 def test_answers_to_a_quiz_are_no_captions():
     table = rows(lambda name, text: {"video": name, "messages": chat(f"Is {name} at night?", text)})
     files = {"captions.json": table, **videos(*SAID)}
-    assert by_file(files, columns=advice(files, "different questions, such as 'Is a at night")) == EXPECTED
+    assert by_file(files, columns=advice(files, "other questions, such as 'Is a at night")) == EXPECTED
 
 
 @pytest.mark.parametrize(
@@ -139,6 +139,17 @@ def predicted(content):
 )
 def test_a_column_that_repeats_the_references_is_not_the_predictions(make):
     assert predicted(rows(make)) == dict.fromkeys(SAID, "it moves")
+
+
+def test_references_beside_a_column_of_single_words_are_not_scored():
+    with pytest.raises(VidcapError, match=r"the first equals the references.*caption=result"):
+        predicted(rows(lambda name, text: {"video": name, "caption": text, "result": "dog"}))
+
+
+@pytest.mark.parametrize("cell", ["Creative commons", "Jo {}"])
+def test_a_column_of_licences_or_authors_is_no_caption(cell):
+    with pytest.raises(VidcapError, match="no caption among the columns"):
+        clips_of({"captions.json": rows(lambda name, _: {"video": name, "by": cell.format(name.upper())})})
 
 
 def test_a_prompt_before_every_caption_is_refused():

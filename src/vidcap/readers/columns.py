@@ -4,7 +4,6 @@ import itertools
 import re
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from vidcap.errors import VidcapError, require, some
 from vidcap.readers.cells import as_identifier, as_split, is_blank, leaves, plain, words_of
@@ -20,7 +19,8 @@ _ANSWER = re.compile(r"(model)?(filtered)?(resp|response|answer|output|completio
 _PREDICTION = re.compile(r"(pred|predicted|prediction|generated|hyp|hypothesis)(caption|text|sentence)?s?")
 _QUESTIONS = ("question", "query", "instruction", "input", "prompt")
 _ASKS_FOR_CAPTION = re.compile(
-    r"descri|caption|summar|happen|going on|detail|elaborate|narrat|depict|overview|explain|描述", re.IGNORECASE
+    r"descri|caption|summar|(happen\w*|going on)( here| in th\w+ \w+)?\W*$|detail|elaborate|narrat|overview|描述",
+    re.IGNORECASE,
 )
 _PROMPT = re.compile(r"(please )?(describe|caption|write|summari[sz]e|say|what)\b[^.?:]*[.?:]", re.IGNORECASE)
 _HAS_CHOICES = re.compile(r"\bA[.):] .*\bB[.):] ", re.DOTALL)
@@ -86,6 +86,7 @@ class Evidence:
         sources = [name for name in others if plain(name) in ("url", "sourcevideo") and video != KEY]
         texts = [text for name in captions for text in self._texts(name)]
         self._check_captions(captions, texts)
+        self._check_questions(captions[0], [name for name in self.names if name not in captions])
         are_joined = known.references is None and sum(bool(JOINT.search(text)) for text in texts) > len(texts) / 4
         split = self._split([name for name in others if name != category or "split" in known.named])
         file = None if file == video else file
@@ -100,7 +101,7 @@ class Evidence:
 
     def _either(self, role: str, columns: Sequence[str], row: Row | None = None) -> VidcapError:
         shown = [f"{name} ({str(row[name] if row else [*self.values[name], ''][0])[:40]!r})" for name in columns]
-        options = " or ".join(self.known.example(role, name) for name in columns[:2])
+        options = " or ".join(self.known.example(role.partition(",")[0], name) for name in columns[:2])
         return VidcapError(f"either of {' and '.join(shown)} could be the {role}; name one, as in {options}")
 
     def _goes_with(self, column: str, caption: str) -> bool:
@@ -159,8 +160,11 @@ class Evidence:
             candidates = dict.fromkeys([*answers, *found, *prose])
             others = [name for name in candidates if not self._repeats_references(name) and leaf(name) != "prompt"]
             found = [name for name in others if name in answers + found] or others or found
+            rest = [name for name in texts if name not in found and not self._is_about_the_row(name)]
+            if found and rest and not others:
+                raise self._either("caption, and the first equals the references", [found[0], rest[0]])
         varied = [name for name in prose if len(set(self._texts(name))) > 1 or len(self.rows) == 1]
-        found = found or answers or varied or prose
+        found = found or answers or varied
         require(found, f"no caption among the columns {self._listed}; name it with {known.example('caption')}")
 
         distinct = list({str(self.values[name]): name for name in reversed(found)}.values())[::-1]
@@ -170,11 +174,17 @@ class Evidence:
             raise self._either("caption", distinct)
         return distinct
 
+    def _is_about_the_row(self, column: str) -> bool:
+        is_known = leaf(column) in (*ID_NAMES, *_QUESTIONS, "split", "category", "url") or leaf(column).endswith("id")
+        return is_known or not any(re.search(r"[^\W\d]{2}", text) for text in self._texts(column))
+
     def _is_prose(self, column: str) -> bool:
         """Whether most of its values are phrases, and not names or questions."""
         texts = self._texts(column)
         phrases = [text for text in texts if re.search(r"[^\W\d_],? [^\W\d_]|[\u0e00-\u9fff]{4}", text)]
-        statements = [text for text in phrases if not text.endswith(("?", "？")) and without_suffix(text) == text]
+        statements = [
+            text for text in phrases if not (_is_question(text) or text.istitle() or without_suffix(text) != text)
+        ]
         return len(statements) > len(texts) / 2 and leaf(column) not in _QUESTIONS[:-1]
 
     def _repeats_references(self, column: str) -> bool:
@@ -196,14 +206,20 @@ class Evidence:
         if prompt and all(text.startswith(prompt[0]) for text in texts):
             raise VidcapError(f"every caption starts with the prompt {prompt[0]!r}; keep the answers alone")
 
-        is_answer = _ANSWER.fullmatch(leaf(columns[0])) and "caption" not in self.known.named
-        asked = first_called(self.names, _QUESTIONS, by_leaf=True) if is_answer else None
-        questions = list(dict.fromkeys(self._texts(asked))) if asked else []
+    def _check_questions(self, caption: str, others: list[str]) -> None:
+        """A `prompt` or `query` beside a caption may have made or found the video. Beside an answer, it was asked."""
+        names = _QUESTIONS if _ANSWER.fullmatch(leaf(caption)) else ("question", "instruction")
+        shares = {name: sum(map(_is_question, self._texts(name))) / len(self.rows) for name in others}
+        asked = [name for name in others if self._texts(name) and (leaf(name) in names or shares[name] > 0.25)]
+        questions = list(dict.fromkeys(text for name in asked[:1] for text in self._texts(name)))
+        echoed = [text for text in self._texts(caption) if text.startswith(tuple(questions))]
+        require(len(echoed) <= len(self.rows) / 2, f"{echoed[:1]} starts with its prompt; keep the answers alone")
+
         quiz = [text for text in questions if _HAS_CHOICES.search(text) or not _ASKS_FOR_CAPTION.search(text)]
-        if len(questions) > 1 and quiz:
+        if quiz and "caption" not in self.known.named and (len(questions) > 1 or not self._is_prose(caption)):
             raise VidcapError(
-                f"the rows answer different questions, such as {quiz[0][:80]!r}; keep those that ask for a caption, "
-                f"or if every answer is one, say so with {self.known.example('caption', columns[0])}"
+                f"the rows answer other questions, such as {quiz[0][:80]!r}; keep those that ask for a caption, "
+                f"or if every answer is one, say so with {self.known.example('caption', caption)}"
             )
 
     def _split(self, columns: list[str]) -> str | None:
@@ -259,7 +275,11 @@ class Evidence:
         return [span for span in in_seconds if leaf(span.start) == "start"] or in_seconds or pairs or ended or lasting
 
 
-def _end_of(column: str, columns: Sequence[Any]) -> str | None:
+def _is_question(text: str) -> bool:
+    return text.endswith(("?", "？"))
+
+
+def _end_of(column: str, columns: Sequence[str]) -> str | None:
     """`clip_end` for `clip_start`, if there is such a column."""
     name = plain(column)
     for start, ends in _ENDS.items():

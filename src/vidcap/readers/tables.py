@@ -1,6 +1,7 @@
 """The rows of a file that is not JSON: separated values, lines of text, subtitles or Parquet."""
 
 import csv
+import html
 import io
 import itertools
 import re
@@ -101,7 +102,8 @@ def _subtitle_rows(text: str, path: Path, video: str) -> Rows:
     except (pysubs2.Pysubs2Error, ValueError) as error:
         raise VidcapError(f"{path}: cannot read as subtitles: {error}") from error
     for number, cue in enumerate(cues, 1):
-        yield f"cue {number}", {"video": video, "start_ms": cue.start, "end_ms": cue.end, "caption": cue.plaintext}
+        caption = html.unescape(cue.plaintext)
+        yield f"cue {number}", {"video": video, "start_ms": cue.start, "end_ms": cue.end, "caption": caption}
 
 
 def _separated_rows(text: str, separator: str, skipped: int, path: Path, has_header: bool = True) -> Rows:

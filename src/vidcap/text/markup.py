@@ -7,10 +7,11 @@ from vidcap.errors import require
 _THOUGHT = "(?:think|thinking|thought|reason|reasoning)"
 _END_OF_THOUGHT = re.compile(rf"[<\[◁]/{_THOUGHT}[>\]▷]|<\|channel\|>final<\|message\|>", re.IGNORECASE)
 _STARTS_WITH_PROMPT = re.compile(
-    r"\s*(?:<[^<>\s]+>\s*)*(?:(?:system|user|human)\s*(?::|\n|<\|)|\[INST\]|<\|(?:system|user)\|>)", re.IGNORECASE
+    r"\s*(?:<[^<>\s]+>\s*)*(?:(?:system|user|human|question)\s*(?::|\n|<\|)|\[INST\]|<\|(?:system|user)\|>)",
+    re.IGNORECASE,
 )
 _START_OF_ANSWER = re.compile(
-    r"\[/INST\]|<\|assistant\|>|(?:^|(?<=[>.?]))\s?assistant:|(?-i:\bA(?:ssistant|SSISTANT):)|(?:^|(?<=>))(?:assistant|model)(?:\n|<\|end_header_id\|>)",
+    r"\[/INST\]|<\|assistant\|>|(?:^|(?<=[>.?]))\s?(?:assistant|answer):|(?-i:\bA(?:ssistant|SSISTANT):)|(?:^|(?<=>))(?:assistant|model)(?:\n|<\|end_header_id\|>)",
     re.IGNORECASE | re.MULTILINE,
 )
 _ANSWER = re.compile(r"<(answer|caption)>(.*?)</\1>", re.IGNORECASE | re.DOTALL)
@@ -19,8 +20,8 @@ _END_TOKEN = re.compile(
     r"</s>|<(?:eos|pad|end|end_of_\w+)>|<[|｜](?:\w*end[\w▁]*|eot\w*)[|｜]>|\[(?:SEP|PAD|EOS)\]", re.I
 )
 _PLACEHOLDER = re.compile(r"</?(?:video|image|img)(?:[ _]?\d+)?>|<\|(?:vision|video|image)\w*\|>", re.IGNORECASE)
-_LEFT_OVER = re.compile(rf"</?(?:{_THOUGHT}|answer|tool_call)>|<[|｜][\w▁]+[|｜]>|\[/?INST\]", re.IGNORECASE)
-_MAY_HAVE_MARKUP = re.compile(r"[<\[:\n◁]")
+_LEFT_OVER = re.compile(rf"</?(?:{_THOUGHT}|answer|tool_call)>|<[|｜][\w▁]+[|｜]>|\[/?INST\]|```", re.IGNORECASE)
+_MAY_HAVE_MARKUP = re.compile(r"[<\[:\n◁`]")
 
 
 def without_placeholders(text: str) -> str:
