@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from peft import PeftModel
+from peft import AutoPeftModel, PeftModel
 from transformers import AutoModelForImageTextToText, AutoProcessor
 
 from tests.helpers import assert_close, gradients
@@ -187,3 +187,17 @@ def test_a_caption_that_spells_a_special_token_stays_text(tiny):
     tokenizer.max_words = 99
     tokens = tokenizer.encode("Ein <image> Café, 猫 <stop>")
     assert tokenizer.decode(tokens) == "Ein <image> Café, 猫 <stop>" and not set(tokens) & set(tokenizer.forbidden)
+
+
+def test_an_exported_adapter_loads_by_itself_with_a_dotted_target(tiny):
+    case = Case(tiny, decoders=[{"type": "lora", "targets": ["layers.0.self_attn.q_proj", "down_proj"]}])
+    write_adapters(case.captioner, Path("adapters"), str(tiny))
+    adapted = [name for name, _ in AutoPeftModel.from_pretrained("adapters/decoder0").named_parameters()]
+    assert sum(name.endswith("q_proj.lora_A.default.weight") for name in adapted) == 1
+
+
+def test_visual_tokens_take_their_size_from_the_model_and_leave_its_language_model():
+    name = str(tiny_vision_language_model(Path("qwen").absolute(), "qwen2_vl"))
+    source = build_source(make_recipes({"x": {"type": "visual_tokens", "model": name, "size": SIZE + 5}}, 1)["x"])
+    source.load()
+    assert source.framing(1).size == SIZE and not any("layers" in key for key in source.state_dict())

@@ -67,11 +67,13 @@ def test_sbatch_gets_the_options_and_its_refusal_is_reported(vidcap, monkeypatch
     monkeypatch.setenv("PATH", f"{Path('bin').absolute()}{os.pathsep}{os.environ['PATH']}")
 
     options = ["slurm_time=12:00:00", "slurm_account=0123", "slurm_additional_parameters.begin=16:00"]
+    options.append("slurm_gres=gpu:a100:1")
     flags = [f"--slurm={option}" for option in options]
     assert "invalid partition" in vidcap("study", "demo", "--submitit", "slurm", *flags, fails=True)
     lines = Path("script.sh").read_text().splitlines()
     for flag in ("time=12:00:00", "account=0123", "begin=16:00", "signal=USR2@90", "array=0-3%4"):
         assert f"#SBATCH --{flag}" in lines
+    assert [line for line in lines if "--gres" in line or "--gpus" in line] == ["#SBATCH --gres=gpu:a100:1"]
 
 
 class ScriptJob:

@@ -8,7 +8,10 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from vidcap.core.clip import Clip
+from vidcap.features.migrations import feature_names
 from vidcap.readers.videos import find_videos
+from vidcap.video.identity import clip_digests
 from vidcap.video.reader import UnreadableVideo, read_frames, seconds
 
 
@@ -22,13 +25,18 @@ def plain(level, width=32, height=32):
     return np.full((height, width, 3), level, np.uint8)
 
 
+def keeps_old_features(name, segment=None):
+    clips = [Clip("a", "train", video=Path(name), segment=segment)]
+    return feature_names(clips) == clip_digests(clips)
+
+
 def test_the_default_stream_is_read_and_not_a_poster_before_it():
     with av.open("a.mkv", "w") as container:
         poster, film = (container.add_stream("mpeg4", rate=25, width=width, height=32) for width in (32, 48))
         film.disposition = film.disposition.default
         encode(container, poster, [plain(0)])
         encode(container, film, [plain(200, 48)] * 10)
-    assert read_frames(Path("a.mkv"), 2).shape == (2, 32, 48, 3)
+    assert read_frames(Path("a.mkv"), 2).shape == (2, 32, 48, 3) and not keeps_old_features("a.mkv")
 
 
 @pytest.mark.parametrize("segment", [None, (0, 0.2)])
@@ -37,7 +45,7 @@ def test_wide_pixels_make_a_wide_picture(segment):
         stream = container.add_stream("libx264", rate=25, width=48, height=36)
         stream.codec_context.sample_aspect_ratio = Fraction(4, 3)
         encode(container, stream, [plain(9, 48, 36)] * 10)
-    assert read_frames(Path("a.mp4"), 2, segment).shape == (2, 36, 64, 3)
+    assert read_frames(Path("a.mp4"), 2, segment).shape == (2, 36, 64, 3) and not keeps_old_features("a.mp4", segment)
 
 
 @pytest.mark.parametrize("ink", [0, 255])
@@ -53,6 +61,7 @@ def test_a_drawing_on_a_transparent_ground_is_visible(name, codec, pixels, ink):
         )
     frame = read_frames(Path(name), 1)[0]
     assert [frame[:, :8].mean(), frame[:, 24:].mean()] == pytest.approx([ink, 255 - ink], abs=8)
+    assert not keeps_old_features(name)
 
 
 @pytest.mark.parametrize("name", ["a.gif", "a.webp"])
@@ -73,6 +82,6 @@ def tagged(matrix):
 
 
 def test_a_rare_colour_matrix_is_read_or_named():
-    assert read_frames(tagged("bt2020c"), 2).mean() == pytest.approx(120, abs=3)
+    assert read_frames(tagged("bt2020c"), 2).mean() == pytest.approx(120, abs=3) and keeps_old_features("a.mp4")
     with pytest.raises(UnreadableVideo, match="colours are in YCgCo"):
         read_frames(tagged("YCgCo"), 2)

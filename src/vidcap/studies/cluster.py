@@ -18,7 +18,7 @@ from vidcap.studies.slurm_options import with_time_in_minutes
 
 TIMEOUT_MINUTES = 24 * 60
 REQUEUES = 3  # at the time limit; pre-emptions are not counted
-SLURM_DEFAULTS = {"gpus_per_node": 1, "cpus_per_task": 8}
+CPUS_PER_TASK = 8
 WARNING_SECONDS = {"slurm": 90, "local": 30}  # how long before the time limit submitit's signal comes
 SHARE_TO_SAVE = 0.75  # of those seconds; the rest is for requeueing
 
@@ -27,7 +27,9 @@ log = logging.getLogger(__name__)
 
 def run_on_slurm(jobs: list[Job], folder: Path, parameters: dict[str, Any]) -> None:
     """Submit the jobs as one array, and wait for them."""
-    parameters = with_time_in_minutes(SLURM_DEFAULTS | parameters)
+    given = [*parameters, *parameters.get("slurm_additional_parameters", ())]
+    gpus = {} if any("gres" in key or "gpus" in key for key in given) else {"gpus_per_node": 1}
+    parameters = with_time_in_minutes({"cpus_per_task": CPUS_PER_TASK} | gpus | parameters)
     executor = _executor(folder, "slurm", parameters)
     with _submitit_errors():
         seconds_to_save = SHARE_TO_SAVE * parameters.get("slurm_signal_delay_s", WARNING_SECONDS["slurm"])

@@ -87,10 +87,11 @@ def write_adapters(captioner: PretrainedCaptioner, folder: Path, base: str) -> N
     from peft import LoraConfig, get_peft_model_state_dict
 
     path = captioner.language_model_path
+    auto_mapping = {"base_model_class": captioner.base_class.__name__, "parent_library": "transformers"}
     for index, decoder in enumerate(captioner.decoders):
         assert isinstance(decoder, LoRA)
         # The vision tower has layers of the same names, which are not adapted.
-        targets = rf"{re.escape(path)}\..*\.({'|'.join(map(re.escape, decoder.targets))})"
+        targets = rf"{re.escape(path)}\.(.*\.)?({'|'.join(map(re.escape, decoder.targets))})"
         config = LoraConfig(
             **decoder.adapter,
             target_modules=targets,
@@ -101,4 +102,4 @@ def write_adapters(captioner: PretrainedCaptioner, folder: Path, base: str) -> N
         named = {f"base_model.model.{path}.{key}": value.cpu() for key, value in weights.items()}
         with replacing(folder / f"decoder{index}" / "adapter_model.safetensors") as temporary:
             temporary.write_bytes(save(named))
-        config.save_pretrained(str(folder / f"decoder{index}"))
+        config.save_pretrained(str(folder / f"decoder{index}"), auto_mapping_dict=auto_mapping)

@@ -112,13 +112,17 @@ class Display:
         if frame.colorspace in _OTHER_MATRICES:
             raise UnknownColours(f"its colours are in {_OTHER_MATRICES[frame.colorspace]}; convert it to BT.709")
         frame.colorspace = _NEAREST_MATRIX.get(frame.colorspace, frame.colorspace)
-        if frame.format.has_palette or any(component.is_alpha for component in frame.format.components):
+        if may_be_transparent(frame):
             return _on_plain_ground(frame.to_ndarray(format="rgba", width=self.width, height=self.height))
         if frame.color_trc not in HDR_TRANSFERS:
             return np.asarray(frame.to_ndarray(format="rgb24", width=self.width, height=self.height), np.uint8)
 
         levels = frame.to_ndarray(format="rgb48le", width=self.width, height=self.height)
         return tone_map(levels.astype(np.float32) / 65535, frame.color_trc, frame.color_primaries)
+
+
+def may_be_transparent(frame: av.VideoFrame) -> bool:
+    return frame.format.has_palette or any(component.is_alpha for component in frame.format.components)
 
 
 def _on_plain_ground(rgba: np.ndarray) -> Picture:

@@ -18,6 +18,12 @@ def whole_frames(image_processor: object) -> dict[str, bool]:
     return {option: False for option in options if hasattr(image_processor, option)}
 
 
+def fitting_size(image_processor: Any, size: int) -> int:
+    """The most pixels, up to `size`, that make whole tokens in a model that merges patches, as Qwen's do."""
+    unit = image_processor.patch_size * image_processor.merge_size if hasattr(image_processor, "merge_size") else 1
+    return max(unit, size - size % unit)
+
+
 class VisualTokens(FrameBackbone):
     """The tokens that stand for a frame in the model's prompt, as one vector of tokens x width.
 
@@ -45,6 +51,9 @@ class VisualTokens(FrameBackbone):
 
         self.network: Any = load_pretrained(AutoModelForImageTextToText, self.model)
         self.processor = from_pretrained(AutoProcessor, self.model).image_processor
+        self.size = fitting_size(self.processor, self.size)
+        language_model = self.network.get_decoder()  # which need not go to the device
+        language_model.layers = language_model.embed_tokens = self.network.lm_head = None
 
     def forward(self, pixels: Tensor) -> Tensor:
         options = whole_frames(self.processor)

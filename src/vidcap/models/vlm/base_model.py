@@ -9,7 +9,7 @@ from torch import Tensor
 
 from vidcap.core.devices import default_device
 from vidcap.errors import require
-from vidcap.features.backbones.visual_tokens import whole_frames
+from vidcap.features.backbones.visual_tokens import fitting_size, whole_frames
 from vidcap.features.pretrained import fastest, from_pretrained, load_pretrained, model_json
 from vidcap.text.pretrained import question
 
@@ -55,6 +55,7 @@ class BaseModel:
     def prompt(self, text: str, frames: int, size: int) -> Prompt:
         """As the model's own processor lays it out, for so many frames of that size."""
         chat = self.processor.apply_chat_template(question(text, frames), add_generation_prompt=True, tokenize=False)
+        size = fitting_size(self.processor.image_processor, size)
         blank = list(torch.zeros(frames, 3, size, size, dtype=torch.uint8))
         options = whole_frames(self.processor.image_processor) | {"add_special_tokens": False, "do_resize": False}
         inputs = self.processor(text=[chat], images=[blank], return_tensors="pt", **options)

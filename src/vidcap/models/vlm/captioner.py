@@ -51,6 +51,7 @@ class PretrainedCaptioner(Captioner):
         super().__init__(data, ChatTokenizer(base.processor, output.out_features, data.language, data.max_words))
 
         self.source, self.language_model_path = source, base.path
+        self.base_class = type(base.whole)
         self.encoders, self.grounding = [], None
         self.embedding, self.output = base.whole.get_input_embeddings(), output
         for adapter in adapters:
