@@ -5,8 +5,10 @@ import hashlib
 import logging
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 
+import av
 import numpy as np
 import torch
 from torch import Tensor
@@ -20,10 +22,11 @@ from vidcap.features.feature_set import FeatureSet
 from vidcap.features.store import keys_of
 from vidcap.features.unstored import Unstored
 from vidcap.readers.ids import without_suffix
+from vidcap.video.container import first_frame
 from vidcap.video.identity import clip_digests, video_digests
 from vidcap.video.reader import UnreadableVideo, read_frames
 
-# A re-encoded copy is near in its features, which the stores have, and then also in its pixels.
+# A re-encoded copy is near in its features, which the stores have, or in its first frame; and then in its pixels.
 NEAR, NEAREST = 0.4, 0.8  # of the usual distance between two clips' features: any pair, and each other's nearest
 FEW_PAIRS = 100  # too few to tell the usual distance
 CODEC_NOISE = 16  # grey levels of 255, in the patch of a frame that differs most
@@ -94,16 +97,11 @@ def _feature_digest(features: FeatureSet, index: int) -> str:
 def _re_encoded(training: Split, held_out: Split, skipped: set[int]) -> dict[int, Clip]:
     if not (any(clip.video for clip in training.clips) and any(clip.video for clip in held_out.clips)):
         return {}
-    ours, theirs = _vectors(training), _vectors(held_out)
-    usual = torch.cdist(ours[:: -(-len(ours) // 500)], theirs).median().item()
-    usual = usual if len(ours) * len(theirs) > FEW_PAIRS else math.inf
-    (distances, partners), (_, nearest) = _nearest(ours, theirs), _nearest(theirs, ours)
-
     pairs = {}
-    for place, (clip, distance, partner) in enumerate(zip(training.clips, distances, partners, strict=True)):
-        other, is_near = held_out.clips[partner], distance <= usual * (NEAREST if nearest[partner] == place else NEAR)
-        if is_near and place not in skipped and clip.video and other.video and clip.video != other.video:
-            pairs[place] = clip, other
+    for place, partner in sorted({*_near_in_features(training, held_out), *_open_alike(training, held_out)}):
+        clip, other = training.clips[place], held_out.clips[partner]
+        if place not in skipped and clip.video and other.video and clip.video != other.video:
+            pairs[place, partner] = clip, other
     digests = iter(clip_digests([clip for pair in pairs.values() for clip in pair]))
     names = [f"{first} {second}" for first, second in zip(digests, digests, strict=True)]
     by_name = dict(zip(names, pairs.values(), strict=True))
@@ -113,7 +111,40 @@ def _re_encoded(training: Split, held_out: Split, skipped: set[int]) -> dict[int
         return progress(gaps, "Comparing similar clips", "pair", total=len(lacking))
 
     gaps = cached("copies", [CODEC_NOISE, SIDE, FRAMES, SEARCHED_FRAMES], names, compare)
-    return {place: other for (place, (_, other)), gap in zip(pairs.items(), gaps, strict=True) if gap < 1}
+    return {place: other for ((place, _), (_, other)), gap in zip(pairs.items(), gaps, strict=True) if gap < 1}
+
+
+def _near_in_features(training: Split, held_out: Split) -> Iterator[tuple[int, int]]:
+    ours, theirs = _vectors(training), _vectors(held_out)
+    usual = torch.cdist(ours[:: -(-len(ours) // 500)], theirs).median().item()
+    usual = usual if len(ours) * len(theirs) > FEW_PAIRS else math.inf
+    (distances, partners), (_, nearest) = _nearest(ours, theirs), _nearest(theirs, ours)
+    for place, (distance, partner) in enumerate(zip(distances, partners, strict=True)):
+        if distance <= usual * (NEAREST if nearest[partner] == place else NEAR):
+            yield place, partner
+
+
+def _open_alike(training: Split, held_out: Split) -> Iterator[tuple[int, int]]:
+    """In drawings and screen recordings, a codec's marks can move the features further than another picture would."""
+    ours, theirs = _openings(training.clips), _openings(held_out.clips)
+    for place, (distance, partner) in enumerate(zip(*_nearest(ours, theirs), strict=True)):
+        if distance < CODEC_NOISE / 2 * math.sqrt(ours.shape[1]) and ours[place].std() > 1:
+            yield place, partner
+
+
+def _openings(clips: Sequence[Clip]) -> Tensor:
+    """(clips, 48): each file's first frame, at 4 x 4. It is blank for a clip that is not a whole, readable file."""
+    names = clip_digests(clips)
+    by_name = dict(zip(names, clips, strict=True))
+
+    def opening(name: str) -> list[int]:
+        video = None if by_name[name].segment else by_name[name].video
+        with suppress(UnreadableVideo, av.FFmpegError):
+            if video and video.is_file():
+                return first_frame(video).to_ndarray(format="rgb24", width=4, height=4).flatten().tolist()
+        return [0] * 48
+
+    return torch.tensor(cached("openings", 4, names, lambda lacking: map_ahead(opening, lacking))).float()
 
 
 def _nearest(ours: Tensor, theirs: Tensor) -> tuple[list[float], list[int]]:

@@ -58,7 +58,12 @@ def check_without_running(arguments):
         assert make_jobs(load_study(options.name, overrides), test=True)
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda page: page.name)
+def as_case(page):
+    starts_processes = page.name in ("studies.md", "python.md")
+    return pytest.param(page, id=page.name, marks=[pytest.mark.slow] * starts_processes)
+
+
+@pytest.mark.parametrize("page", [as_case(page) for page in PAGES if blocks(page)])
 def test_examples(page, vidcap):
     shrink_experiments()
     user_folder("my_clips")

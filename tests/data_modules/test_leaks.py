@@ -42,14 +42,13 @@ def test_copies_and_re_encoded_copies_are_left_out_of_training_unless_the_split_
     for index in range(22):
         write_video(f"clips/{index}.mp4", scene(index))
     shutil.copy("clips/0.mp4", "clips/copy.mp4")
-    smaller = [frame[::2, ::2] for frame in read_frames(Path("clips/1.mp4"), 25)]
-    write_video("clips/smaller.avi", smaller, "mpeg4")
+    write_video("clips/again.avi", read_frames(Path("clips/1.mp4"), 25), "mpeg4")
     rows = [f"{index},a dog runs,{'train' if index > 5 else ('test', 'val')[index % 2]}" for index in range(22)]
-    rows += ["copy,a dog runs,train", "smaller,a dog runs,train"]
+    rows += ["copy,a dog runs,train", "again,a dog runs,train"]
 
     data = prepared(rows)
     assert trained_on(data) == [str(index) for index in range(6, 22)]
-    overlap = {"copy": "a copy of 0", "smaller": "looks the same as 1"}
+    overlap = {"copy": "a copy of 0", "again": "looks the same as 1"}
     assert data.corpus.account()["overlap"] == {"left_out": True, "training_clips": overlap}
     published = prepared(rows, data=Published)
     assert len(trained_on(published)) == 18 and not published.corpus.account()["overlap"]["left_out"]
@@ -87,3 +86,18 @@ def test_a_held_out_clip_without_a_caption_or_past_its_files_end_counts_as_missi
     corpus = prepared(rows, "video,caption,split,start,end", max_missing=0.5).corpus
     assert (len(corpus.splits["val"]), corpus.listed["val"]) == (1, 3)
     assert corpus.missing["val"]["2_0_2"] == "no caption" and "is missing" in corpus.missing["val"]["3_1_30"]
+
+
+@pytest.mark.slow
+def test_real_clips_are_found_at_half_their_size_and_rate(real):
+    originals = sorted(real("msvd/YouTubeClips").iterdir())
+    Path("clips").mkdir()
+    for index, file in enumerate(originals):
+        shutil.copy(file, f"clips/{index}.avi")
+    for index, file in enumerate(originals[:4]):
+        frames = read_frames(file, 60)[:, ::2, ::2]
+        write_video(f"clips/small{index}.mp4", frames[:, : frames.shape[1] // 2 * 2, : frames.shape[2] // 2 * 2])
+    rows = [f"{index},a dog runs,{'val' if index < 8 else 'train'}" for index in range(len(originals))]
+    data = prepared([*rows, *(f"small{index},a dog runs,train" for index in range(4))])
+    found = data.corpus.account()["overlap"]["training_clips"]
+    assert found == {f"small{index}": f"looks the same as {index}" for index in range(4)}

@@ -92,6 +92,7 @@ def test_real_vatex_captions_train_and_score(language, real, vidcap):
         "trainer.max_epochs=6",
     )
     results = load("run/results.json")
-    assert results["test"]["clips"] == 30 and results["test"]["BLEU-1"] > 20 and results["test"]["METEOR"] > 0
+    assert results["test"]["clips"] == 30 and results["test"]["BLEU-1"] > 20
+    assert ("METEOR" in results["test"]) == (language == "en")
     assert load("run/predictions.json")[0]["caption"].isascii() == (language == "en")
     assert "no recipe" in vidcap("caption", "run", noise_video("v.mp4", 0), fails=True)

@@ -1,10 +1,12 @@
 import json
 import shutil
+import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
+from transformers import AutoTokenizer
 
 from tests.helpers import EXAMPLE, SMALL_BERT, load, tiny_image_text_model
 from vidcap.core.clip import Clip
@@ -21,9 +23,12 @@ BOTH = ["--measure", "BERTScore=bert", "--measure", "clipscore=siglip"]
 @pytest.mark.parametrize(
     ("model", "layer"), [(SMALL_BERT, 6), pytest.param("FacebookAI/roberta-base", 10, marks=pytest.mark.slow)]
 )
-def test_bert_score_is_that_of_its_authors_package(model, layer):
+def test_bert_score_is_that_of_its_authors_package(model, layer, monkeypatch):
     import bert_score
 
+    # The package asks for a prefix space in each call, which transformers 5 takes only when the tokenizer is made.
+    tokenizer = AutoTokenizer.from_pretrained(model, add_prefix_space=True)
+    monkeypatch.setattr(sys.modules["bert_score.score"], "get_tokenizer", lambda *_: tokenizer)
     captions = {"a": "A man is slicing an onion.", "b": "two dogs play", "c": ""}
     references = {"a": ["someone cuts a vegetable", "a cat sleeps"], "b": ["Puppies are playing in a yard"], "c": ["x"]}
     _, _, theirs = bert_score.score([captions["a"], captions["b"]], [references["a"], references["b"]], model, layer)

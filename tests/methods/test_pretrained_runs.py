@@ -101,14 +101,16 @@ def test_what_cannot_combine_is_refused_before_any_work(overrides, message, tiny
     assert not Path("runs/lora_folder").exists()
 
 
-def test_a_pretrained_model_captions_as_transformers_pipeline_does(vidcap):
+def test_a_pretrained_model_captions_as_transformers_pipeline_does(vidcap, monkeypatch):
     model = tiny_vision_language_model("qwen", "qwen2_vl")
+    monkeypatch.setattr("vidcap.models.vlm.chat_model.MAX_TOKENS", 20)
+    monkeypatch.setattr("vidcap.models.vlm.chat_model.whole_sentences", str)  # a random model ends none
     ours = vidcap("caption", model, "clips/clip0.mp4", "--prompt", "a cat is", "--frames", 2).split("\t")[1]
     images = [Image.fromarray(frame) for frame in read_frames(Path("clips/clip0.mp4"), 2)]
     chat = question("a cat is", 0)
     chat[0]["content"][:0] = [{"type": "image", "image": image} for image in images]
     (theirs,) = pipeline("image-text-to-text", model, device="cpu")(
-        text=chat, max_new_tokens=200, return_full_text=False
+        text=chat, max_new_tokens=20, return_full_text=False
     )
     assert ours.split() == theirs["generated_text"].split() != []
 

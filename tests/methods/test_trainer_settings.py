@@ -113,7 +113,9 @@ def test_every_part_runs_in_a_true_precision(precision, dtype):
         views_per_step=0,
         average_decay=0.5,
     )
-    features = EXAMPLE_DATA["features"] | {"objects": {"type": "scene_graph", "objects": 2, "file": "objects.npy"}}
+    features = EXAMPLE_DATA["features"] | {
+        "objects": {"type": "scene_graph", "objects": 2, "file": "objects.npy", "by_row": True}
+    }
     fit(module, {"features": features}, precision=precision, limit_val_batches=1, max_epochs=1)
     assert {parameter.dtype for parameter in module.parameters()} == {dtype}
     assert 1 < module.diagnostics["perplexity"] < 30

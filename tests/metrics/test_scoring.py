@@ -42,8 +42,10 @@ def coco(captions):
         ("msrvtt_arb.json", "msrvtt/test_videodatainfo.json.zip", "40.56 28.67 60.59 49.08"),
     ],
 )
+@pytest.mark.slow
 def test_published_scores(predictions, references, published, real, vidcap):
-    scores = json.loads(vidcap("score", real(f"predictions/{predictions}"), "--references", real(references), "--json"))
+    flags = ["--json", "--by-line"] if predictions.endswith(".txt") else ["--json"]
+    scores = json.loads(vidcap("score", real(f"predictions/{predictions}"), "--references", real(references), *flags))
     digits = len(published.split()[0]) - 3
     assert " ".join(f"{scores[m]:.{digits}f}" for m in ("BLEU-4", "METEOR", "ROUGE-L", "CIDEr")) == published
 

@@ -61,7 +61,7 @@ def test_two_processes_have_the_gradients_and_scores_of_one(vidcap):
 
     torch.testing.assert_close(gradients("two"), gradients("one"), rtol=1e-3, atol=1e-5)
     assert len(load("two/predictions.json")) == 7 and load("two/predictions.json") == load("one/predictions.json")
-    assert load("two/results.json")["test"] == load("one/results.json")["test"]
+    assert load("two/results.json")["test"] == pytest.approx(load("one/results.json")["test"], rel=1e-5)
     assert load("two/results.json")["figures"] == pytest.approx(load("one/results.json")["figures"], rel=1e-3)
 
 

@@ -92,8 +92,8 @@ def test_no_path_leaves_and_captions_only_on_request(asked, server, vidcap, monk
         f"wandb.job_type={'arm' * 30}",
         *["wandb.log_captions=true"] * asked,
     )
-    sent = repr(server.requests) + repr(server.artifacts) + repr(server.history(load("run/run.json")["wandb_id"]))
-    assert "my name" in sent and "arm" * 18 in sent and "arm" * 22 not in sent.replace("arm" * 30, "", 9)
+    sent = repr(server.bodies)
+    assert "my name" in sent and f"{'arm' * 18}a-" in sent
     assert str(Path.cwd()) not in sent and sys.prefix not in sent
     assert bool(uploaded(server, "best_val/captions")) == asked
 

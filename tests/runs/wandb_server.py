@@ -16,7 +16,7 @@ class StandIn(ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
-        self.requests = []
+        self.requests, self.bodies = [], []
         self.lines = defaultdict(dict)  # by run: its history, by line number
         self.artifacts = []
         self.refuses = False
@@ -71,6 +71,7 @@ class Handler(BaseHTTPRequestHandler):
         if self.headers.get("Content-Encoding") == "gzip":
             body = gzip.decompress(body)
         self.server.requests.append(self.path)
+        self.server.bodies.append(body)
         if self.server.refuses:
             return self.reply({"errors": [{"message": "user is not logged in"}]}, 401)
 

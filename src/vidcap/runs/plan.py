@@ -128,7 +128,8 @@ def _batches(trainer: pl.Trainer, epoch: int) -> int:
 
 
 def _validations(trainer: pl.Trainer, epoch: int, batches: int) -> int:
-    interval, epochs = trainer.val_check_interval, trainer.check_val_every_n_epoch
+    interval = getattr(trainer, "val_check_interval", 1.0)  # which is not set for an interval of time
+    epochs = trainer.check_val_every_n_epoch
     if not (batches and trainer.limit_val_batches):
         return 0
     require(

@@ -5,5 +5,5 @@ model:
   masking: {type: soft, objective: paper, width: 4}
 data:
   features:
-    actions: {type: actions, of: appearance, file: actions.npy}
-    objects: {type: scene_graph, objects: 2, file: objects.npy}
+    actions: {type: actions, of: appearance, file: actions.npy, by_row: true}
+    objects: {type: scene_graph, objects: 2, file: objects.npy, by_row: true}
