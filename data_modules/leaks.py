@@ -137,7 +137,7 @@ def _openings(clips: Sequence[Clip]) -> Tensor:
     names = clip_digests(clips)
     by_name = dict(zip(names, clips, strict=True))
 
-    def opening(name: str) -> list[int]:
+    def opening(name: str) -> Sequence[float]:
         video = None if by_name[name].segment else by_name[name].video
         with suppress(UnreadableVideo, av.FFmpegError):
             if video and video.is_file():
