@@ -44,7 +44,8 @@ class ChatModel:
     def ask(self, frames: Frames, prompt: str, beam_size: int) -> str:
         """The frames are shown as so many images, so that the processor neither samples nor tiles them."""
         asked = question(prompt, len(frames))
-        chat = self.processor.apply_chat_template(asked, add_generation_prompt=True, enable_thinking=False)
+        at_once = {"enable_thinking": False} if "enable_thinking" in str(self.processor.chat_template) else {}
+        chat = self.processor.apply_chat_template(asked, add_generation_prompt=True, **at_once)
         begins = self.processor.tokenizer.bos_token
         inputs = self.processor(
             text=[chat],
