@@ -1,16 +1,23 @@
 """Two real processes, and mixed precision."""
 
 import os
+import shutil
 import signal
 import socket
 import subprocess
 import time
+from collections import Counter
+from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
 
 from tests.helpers import TINY, TINY_SEMI, command, in_subprocess, load, same_weights, tiny_image_text_model, weights
+from vidcap.core.batch import Needs
+from vidcap.data_modules import Folder
+from vidcap.features.feature_set import Worker
 from vidcap.features.store import Store
 
 TWO = ["trainer.accelerator=cpu", "trainer.devices=2", "trainer.strategy=ddp"]
@@ -146,3 +153,16 @@ def test_nodes_started_with_node_rank_share_one_run(tiny):
             node.kill()
     assert [node.returncode for node in nodes] == [0, 0] and "3 of 3" in first and "Run folder" not in second
     assert load("run/run.json")["inputs"]["number of processes"] == "2"
+
+
+def test_a_process_that_finds_the_features_stored_meets_the_others_as_often(example):
+    shutil.rmtree("cache")
+    meetings = Counter()
+    for state in ("lacking", "stored"):
+        data = Folder(
+            root="clips", features={"x": {"type": "imported", "name": "x", "file": "actions.npy", "by_row": True}}
+        )
+        data.learner = SimpleNamespace(needs=Needs())
+        data.survey("fit")
+        data.corpus.fill(Worker(torch.device("cpu"), 0, 2, partial(meetings.update, [state])))
+    assert meetings["lacking"] == meetings["stored"] > 0

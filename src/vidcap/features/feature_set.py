@@ -154,16 +154,16 @@ class FeatureSet:
         unstored = [name for name, store in self.stores.items() if isinstance(store, Unstored)]
         computed = [name for name in self.recipes if self._reads_videos(name) and name not in unstored]
 
-        causes = {}
-        if unfinished := [name for name in imported + computed + derived if self._lacking(name).any()]:
-            with self._turn(worker, unfinished):
-                if worker.rank == 0:
-                    for name in imported:
-                        self._import(name)
-                    for name in computed:
-                        self._take_frames(name)
-                self._meet(worker)
-                causes = self._extract(computed, worker)
+        # A process that comes late finds less lacking, but must meet the others just as often.
+        unfinished = [name for name in imported + computed + derived if self._lacking(name).any()]
+        with self._turn(worker, unfinished):
+            for name in unfinished if worker.rank == 0 else ():
+                if name in imported:
+                    self._import(name)
+                if name in computed:
+                    self._take_frames(name)
+            self._meet(worker)
+            causes = self._extract(computed, worker)
         self._meet(worker)
 
         for name in computed:
