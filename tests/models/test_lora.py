@@ -189,7 +189,8 @@ def test_a_caption_that_spells_a_special_token_stays_text(tiny):
     assert tokenizer.decode(tokens) == "Ein <image> Café, 猫 <stop>" and not set(tokens) & set(tokenizer.forbidden)
 
 
-def test_an_exported_adapter_loads_by_itself_with_a_dotted_target(tiny):
+def test_an_exported_adapter_loads_by_itself_with_a_dotted_target(tiny, monkeypatch):
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")  # peft would ask the hub for a tokenizer
     case = Case(tiny, decoders=[{"type": "lora", "targets": ["layers.0.self_attn.q_proj", "down_proj"]}])
     write_adapters(case.captioner, Path("adapters"), str(tiny))
     adapted = [name for name, _ in AutoPeftModel.from_pretrained("adapters/decoder0").named_parameters()]
