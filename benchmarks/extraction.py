@@ -22,7 +22,7 @@ GPU_CLIPS = 32
 
 
 def extraction(repeats):
-    videos = find_videos(data_dir() / "msvd")
+    videos = list(find_videos(data_dir() / "msvd"))
     if not videos:
         print("Skipping extraction: it needs MSVD clips under VIDCAP_DATA/msvd")
         return []

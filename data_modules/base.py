@@ -248,6 +248,9 @@ class CaptionDataModule(pl.LightningDataModule):
             own = selection.keep_listed(own, Path(self.train_list))
         if self.labelled_clips:
             own = selection.keep_labelled(own, self.labelled_clips, self.split_seed)
+        if not needs.vocabulary:
+            own = selection.by_prompt(own)
+            self._prompt = selection.usual_prompt([clip for clip in own if clip.split == "train"])
         check_language([text for clip in own for text in clip.captions[:1]], self.language, self.root)
         self._training = {clip.id: clip.captions for clip in own if clip.split == "train"}
         if needs.vocabulary and "train" in splits:
@@ -324,8 +327,9 @@ class CaptionDataModule(pl.LightningDataModule):
             if "train" in self._surveyed:
                 check_vocabulary(vocabulary, captions, least)
             info.words, info.tokenizer, info.max_words = vocabulary.words, vocabulary.spec(), vocabulary.max_words
-        elif not self.max_words:
-            info.max_words = pretrained_length(info, captions if self._needs.training else [])
+        else:
+            info.prompt = self._prompt
+            info.max_words = self.max_words or pretrained_length(info, captions, self._needs.training)
         return info
 
     def summary(self) -> DataSummary:

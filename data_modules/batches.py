@@ -14,9 +14,11 @@ from torch.utils.data import Dataset, DistributedSampler
 
 from vidcap.core.batch import Batch, Captions, Clips, Needs
 from vidcap.core.clip import Clip
+from vidcap.features.backbones.visual_tokens import KINDS
 from vidcap.features.feature_set import FeatureSet
 from vidcap.features.store import Store, keys_of
 from vidcap.text.tokenizer import Tokenizer
+from vidcap.video.reader import declared_seconds
 
 Indices = NDArray[np.int64]
 
@@ -46,7 +48,12 @@ class Split:
         features = parts[0]
         if len(parts) > 1:
             features = {name: torch.cat([part[name] for part in parts]) for name in features}
-        return Clips([self.clips[index].id for index in indices], features, places=indices.tolist())
+        chosen = [self.clips[index] for index in indices]
+        clips = Clips([clip.id for clip in chosen], features, places=indices.tolist())
+        if any(recipe["type"] in KINDS for recipe in owners[0].recipes.values()):
+            clips.prompts = [next(iter(clip.prompts), "") for clip in chosen]
+            clips.seconds = [declared_seconds(clip.video, clip.segment) if clip.video else 0.0 for clip in chosen]
+        return clips
 
 
 @dataclass

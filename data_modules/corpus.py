@@ -10,6 +10,7 @@ from vidcap.core.files import digest
 from vidcap.data_modules.batches import Split
 from vidcap.data_modules.leaks import find_leaks
 from vidcap.errors import VidcapError, require, some
+from vidcap.features.backbones.visual_tokens import KINDS
 from vidcap.features.feature_set import FeatureSet, Worker
 from vidcap.features.sources import check_same_features
 
@@ -122,7 +123,8 @@ class Corpus:
             entries = []
             for (features, index), clip in zip(split.members, split.clips, strict=True):
                 keys = [each[index, : 1 + features.views[index]].tolist() for each in features.keys.values()]
-                entries.append([clip.id, clip.captions, keys])
+                asked = clip.prompts[:1] if any(each["type"] in KINDS for each in features.recipes.values()) else []
+                entries.append([clip.id, clip.captions, keys, *asked])
             if entries:
                 fingerprints[name] = digest(entries)
         return fingerprints

@@ -29,8 +29,8 @@ class Folder(CaptionDataModule):
     Args:
         captions: The caption file. By default, `captions.*` in `root`, a file for each split, or one for each video.
         validation_share: Of the training clips, held out when the file marks none for validation.
-        columns: The file's `video`, `caption`, `split`, `start`, `end` or `duration` column, where its name is
-            unusual, as in `{caption: name}`. `null` says that there is none.
+        columns: The file's `video`, `caption`, `split`, `start`, `end`, `duration` or `prompt` column, where its name
+            is unusual, as in `{caption: name}`. `null` says that there is none.
         split_videos: Hold out the last segments of the videos, rather than whole videos. The scores will flatter.
         test_all: Clips that the data gives no split are all test clips, as when another run's model is scored.
     """

@@ -16,7 +16,7 @@ class Videos(CaptionDataModule):
     """Every video under `root`, with no captions."""
 
     def read_clips(self) -> list[Clip]:
-        videos = find_videos(self.root)
+        videos = list(find_videos(self.root))
         require(videos, f"{self.root}: no videos found for the unlabelled pool")
         best: dict[str, int] = {}
         for video in videos:

@@ -2,6 +2,7 @@
 
 import logging
 import re
+import statistics
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -14,6 +15,8 @@ from vidcap.readers.headings import Columns
 from vidcap.readers.ids import without_suffix
 from vidcap.readers.names import NameIndex
 from vidcap.readers.records import Record, read_caption_file
+from vidcap.text.pretrained import DETAILED_PROMPT
+from vidcap.text.sentences import are_paragraphs
 
 FEW = 2
 
@@ -34,11 +37,35 @@ def group_records(records: Iterable[Record], origin: object) -> list[Clip]:
             raise VidcapError(f"{origin}: leakage; the clip '{clip.id}' is in two splits, '{clip.split}' and '{split}'")
         if record.caption:
             clip.captions.append(record.caption)
+            clip.prompts += [] if record.prompt is None else [record.prompt]
         else:
             empty += 1
     if empty:
         log.info("%s: %d empty captions left out", origin, empty)
     return list(clips.values())
+
+
+def by_prompt(clips: Iterable[Clip]) -> list[Clip]:
+    """A clip whose captions answer several prompts becomes a clip for each, with the prompt's hash after its id."""
+    divided = []
+    for clip in clips:
+        if len(set(clip.prompts)) < 2:
+            divided.append(clip)
+            continue
+        require(len(clip.prompts) == len(clip.captions), f"only some files of the clip '{clip.id}' have prompts")
+        for prompt in dict.fromkeys(clip.prompts):
+            texts = [text for text, asked in zip(clip.captions, clip.prompts, strict=True) if asked == prompt]
+            name = f"{without_suffix(clip.id)}#{digest(prompt)[:6]}"
+            divided.append(replace(clip, id=name, captions=texts, prompts=[prompt] * len(texts), spans=None))
+    return divided
+
+
+def usual_prompt(clips: Sequence[Clip]) -> str | None:
+    """For a clip that comes with none: what suits the captions without one, or else the commonest."""
+    unasked = [text for clip in clips if not any(clip.prompts) for text in clip.captions]
+    if unasked or not clips:
+        return DETAILED_PROMPT if are_paragraphs(unasked) else None
+    return statistics.mode(clip.prompts[0] for clip in clips)
 
 
 def _shuffled(names: Iterable[str], seed: int) -> list[str]:
@@ -69,7 +96,7 @@ def keep_labelled(clips: Sequence[Clip], count: int, seed: int) -> list[Clip]:
 
 
 def as_unlabelled(clip: Clip) -> Clip:
-    return replace(clip, split="unlabelled", captions=[], spans=None)
+    return replace(clip, split="unlabelled", captions=[], prompts=[], spans=None)
 
 
 def with_captions(clips: Sequence[Clip]) -> list[Clip]:

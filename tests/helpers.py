@@ -1,5 +1,6 @@
 """Tiny models, batches, videos and runs."""
 
+import itertools
 import json
 import subprocess
 import sys
@@ -76,11 +77,11 @@ def grey_frames(count, width=64, height=48):
     return [np.full((height, width, 3), 2 * index % 256, np.uint8) for index in range(count)]
 
 
-def write_video(path, frames, codec="libx264", pixels="yuv420p", times=None, rotation=0, options=None):
-    """`times` are in milliseconds."""
+def write_video(path, frames, codec="libx264", pixels="yuv420p", times=None, rotation=0, options=None, settings=None):
+    """`times` are in milliseconds. `options` are the container's, and `settings` the codec's."""
     Path(path).parent.mkdir(parents=True, exist_ok=True)
     with av.open(str(Path(path).absolute()), "w", options=options) as container:
-        stream = container.add_stream(codec, rate=25, width=frames[0].shape[1], height=frames[0].shape[0])
+        stream = container.add_stream(codec, 25, settings, width=frames[0].shape[1], height=frames[0].shape[0])
         stream.pix_fmt = pixels
         if rotation:
             stream.set_display_rotation(rotation)
@@ -93,6 +94,18 @@ def write_video(path, frames, codec="libx264", pixels="yuv420p", times=None, rot
             container.mux(stream.encode(frame))
         container.mux(stream.encode())
     return Path(path)
+
+
+def joined_clips(clips, path, seconds=4, size=(320, 240)):
+    """The first seconds of each, one after another at 25 frames a second. Returns the times of the joins."""
+    frames, joins = [], []
+    for clip in clips:
+        with av.open(str(clip)) as container:
+            decoded = itertools.islice(container.decode(video=0), 25 * seconds)
+            frames += [frame.reformat(*size, "rgb24").to_ndarray() for frame in decoded]
+        joins.append(len(frames) / 25)
+    write_video(path, frames, settings={"preset": "veryfast"})
+    return joins[:-1]
 
 
 def noise_video(path, seed):

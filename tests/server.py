@@ -1,8 +1,10 @@
-"""A download server on the loopback interface."""
+"""A download server and a chat server on the loopback interface."""
 
+import json
+import math
 import threading
 from contextlib import contextmanager
-from http.server import BaseHTTPRequestHandler, HTTPServer
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 
 @contextmanager
@@ -26,9 +28,43 @@ def serving(files, cut_once_at=None, ranges=True):
         def log_message(self, *_):
             pass
 
-    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+    with _running(Handler) as address:
+        yield address, requests
+
+
+@contextmanager
+def chatting(answer):
+    """Speaks OpenAI's protocol. For each request, `answer` gives a text, one with why it ended, or an error status."""
+    requests = []
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            requests.append(request | {"authorization": self.headers["Authorization"]})
+            said, status = answer(request), 200
+            if isinstance(said, int):
+                status, body = said, {"error": {"message": f"refused with {self.headers['Authorization']}"}}
+            else:
+                text, reason = (said, "stop") if isinstance(said, str) else said
+                chances = {"content": [{"token": "a", "logprob": math.log(each)} for each in (1, 0.25)]}
+                body = {"choices": [{"message": {"content": text}, "finish_reason": reason, "logprobs": chances}]}
+            self.send_response(status)
+            self.send_header("Content-Type", "application/json")
+            self.end_headers()
+            self.wfile.write(json.dumps(body).encode())
+
+        def log_message(self, *_):
+            pass
+
+    with _running(Handler) as address:
+        yield f"{address}/v1", requests
+
+
+@contextmanager
+def _running(handler):
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         try:
-            yield f"http://127.0.0.1:{server.server_port}", requests
+            yield f"http://127.0.0.1:{server.server_port}"
         finally:
             server.shutdown()

@@ -6,9 +6,9 @@ from tests.helpers import REPOSITORY
 
 # Each may import those after it. See docs/architecture.md.
 LAYERS = [
-    *("__main__", "__init__", "cli", "api", "inference", "studies", "reports", "runs", "config", "methods"),
-    *("data_modules", "evaluation", "trained", "decoding", "models", "features", "metrics", "readers", "losses"),
-    *("text", "video", "core", "errors"),
+    *("__main__", "__init__", "cli", "api", "inference", "archive", "studies", "reports", "runs", "config"),
+    *("methods", "data_modules", "evaluation", "trained", "decoding", "models", "features", "metrics", "readers"),
+    *("losses", "text", "video", "core", "errors"),
 ]
 KNOW_LIGHTNING = {"config", "runs", "methods", "data_modules"}
 

@@ -3,7 +3,7 @@ data:
   class_path: vidcap.data_modules.MSVDPart
   init_args:
     features:
-      appearance: {type: image, model: timm/resnet18.a1_in1k}
+      appearance: {type: image, model: timm/resnet18.a1_in1k, precision: auto}
     frames: 16
     views: 10
     max_words: 24

@@ -5,35 +5,33 @@ import itertools
 import math
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import replace
 from pathlib import Path
-from typing import Any, overload
+from typing import Any, Literal, overload
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from vidcap.core.batch import Clips
+from vidcap.archive.items import Item, Row
+from vidcap.archive.job import Job
+from vidcap.core.clip import Caption
 from vidcap.core.devices import default_device
 from vidcap.core.progress import map_ahead, progress
-from vidcap.decoding.ensemble import Member
 from vidcap.errors import VidcapError, require, require_at_least
-from vidcap.features.live import LiveFeatures, Pixels
 from vidcap.features.pretrained import trusting
-from vidcap.models.vlm.chat_model import ChatModel
+from vidcap.models.served import is_served
 from vidcap.models.vlm.lora import PROMPT
 from vidcap.text.subtitles import Cue, merged
 from vidcap.trained import TrainedModel
 from vidcap.trained.export_files import is_exported
+from vidcap.trained.live import Asking, LiveModel, Pretrained, Served, Trained, Video
 from vidcap.trained.locations import config_folder
-from vidcap.video.reader import Frames, Segment, UnreadableVideo, read_frames, seconds, windows
+from vidcap.video.reader import Frames, Segment, UnreadableVideo, seconds, windows
+from vidcap.video.shots import LONGEST, find_shots
 
-CLIPS_AT_ONCE = 16
-ZERO_SHOT_FRAMES = 4
 SHORTEST_WINDOW = 0.1  # seconds
 
 Source = str | os.PathLike[str]
-Video = Source | Frames | tuple[Path, Segment]  # a file or frame folder, its frames, or a segment of a file
 Describe = Callable[[Sequence[Any]], Sequence[Any]]  # from prepared clips to a result for each
 
 
@@ -41,13 +39,16 @@ class VideoCaptioner:
     """Captions videos with a trained model, an ensemble of several, or a pretrained vision-language model.
 
     Args:
-        runs: A run folder, checkpoint, exported folder or hub name; or a list of them, searched as the first is.
+        runs: A run folder, checkpoint, exported folder, hub name or `NAME@ADDRESS`; or a list of vidcap's own models,
+            searched as the first is.
         device: By default, CUDA if there is one.
         beam_size: In place of the model's own.
         consensus: In place of the model's own number of samples. 0 is plain beam search.
         trust: Let someone else's model run code of its own.
-        prompt: What to ask a pretrained model that vidcap did not train.
-        frames: How many frames to show such a model.
+        prompt: What to ask a vision-language model.
+        frames: How many frames to show a model that vidcap did not train; with `fps`, the most.
+        fps: Show such a model so many frames for each second.
+        requests: How many to have in flight, for a model at an address.
     """
 
     def __init__(
@@ -60,27 +61,32 @@ class VideoCaptioner:
         trust: bool = False,
         prompt: str | None = None,
         frames: int | None = None,
+        fps: float | None = None,
+        requests: int | None = None,
     ) -> None:
         self.device = _device(device)
-        sources = [runs] if isinstance(runs, str | os.PathLike) else list(runs)
+        sources = [os.fspath(each) for each in ([runs] if isinstance(runs, str | os.PathLike) else runs)]
         require(sources, "name at least one model")
-        require_at_least(1, beam_size=beam_size, frames=frames)
-        folder = config_folder(os.fspath(sources[0]))
-        self._model: _Trained | _ZeroShot
-        if folder and not is_exported(folder):
-            require(
-                len(sources) == 1 and not consensus, f"{sources[0]}: ensembles and consensus need vidcap's own models"
-            )
-            with trusting(trust):
-                self._model = _ZeroShot(os.path.expanduser(sources[0]), self.device, prompt, frames, beam_size)
-        else:
-            require(
-                prompt is None and frames is None,
-                f"{sources[0]}: a trained model keeps the prompt and the number of frames that it was trained with",
-            )
-            with trusting(trust):
-                models = [model for source in sources for model in TrainedModel.load(os.fspath(source), trust).team]
-                self._model = _Trained(models, self.device, beam_size=beam_size, consensus=consensus)
+        require_at_least(1, beam_size=beam_size, frames=frames, requests=requests)
+        require(fps is None or 0 < fps < math.inf, f"fps is {fps}, but must be above 0")
+        first, asking = sources[0], Asking(prompt or PROMPT, frames, fps)
+        require(is_served(first) or not requests, "`requests` is for a model at an address, as in NAME@http://host/v1")
+        is_own = not is_served(first) and (not (folder := config_folder(first)) or is_exported(folder))
+        require(is_own or not (sources[1:] or consensus), "ensembles and consensus need vidcap's own models")
+
+        self._model: LiveModel
+        with trusting(trust):
+            if is_own:
+                require(
+                    not (frames or fps), f"{first}: a trained model keeps the number of frames that it was trained with"
+                )
+                models = [model for source in sources for model in TrainedModel.load(source, trust).team]
+                self._model = Trained(models, self.device, prompt, beam_size=beam_size, consensus=consensus)
+            elif is_served(first):
+                require(beam_size in (None, 1), "a model at an address has no beam search")
+                self._model = Served(first, asking, requests)
+            else:
+                self._model = Pretrained(os.path.expanduser(first), self.device, asking, beam_size or 1)
 
     @overload
     def __call__(self, video: Source | Frames) -> str: ...
@@ -90,7 +96,8 @@ class VideoCaptioner:
 
     def __call__(self, video: Any) -> str | list[str]:
         """The caption of a file, or of an array of (frames, height, width, RGB) bytes. A list gives a list."""
-        return self._apply(self._model.caption, video)
+        found = self._apply(self._model.caption, video)
+        return [each.text for each in found] if isinstance(found, list) else found.text
 
     def n_best(self, video: Any, count: int = 5) -> Any:
         """Up to `count` pairs of a caption and its score, best first. A list of videos gives a list of those.
@@ -100,18 +107,56 @@ class VideoCaptioner:
         require_at_least(1, count=count)
         return self._apply(functools.partial(self._model.n_best, count=count), video)
 
-    def over_time(self, video: Source, every: float) -> Iterator[Cue]:
-        """A caption for each `every` seconds of a long file, as (start, end, caption). Equal neighbours are merged."""
-        require(SHORTEST_WINDOW <= every < math.inf, f"every is {every}, but must be at least {SHORTEST_WINDOW} s")
-        path = Path(video)
-        spans = windows(seconds(path), every)
-        captions = _or_raise(self.each((path, span) for span in spans))
+    def over_time(self, video: Source, every: float | None = None, shots: bool = False) -> Iterator[Cue]:
+        """(start, end, caption) for each `every` seconds of a long file, or each shot. Equal neighbours are merged."""
+        require(every is not None or shots, "give `every`, or ask for shots")
+        _check_every(every)
+        spans = _spans(Path(video), every, shots)
+        captions = _or_raise(self._in_batches(self._model.caption, ((Path(video), span) for span in spans)))
         timed = zip(progress(spans, "Captioning", "window"), captions, strict=True)
-        return merged(Cue(start, end, caption) for (start, end), caption in timed)
+        return merged(Cue(start, end, caption.text) for (start, end), caption in timed)
 
-    def each(self, videos: Iterable[Video]) -> Iterator[str | UnreadableVideo]:
-        """Captions in order, with an error in place of an unreadable video's. Decoding runs ahead of the model."""
-        return self._in_batches(self._model.caption, videos)
+    def write(
+        self,
+        videos: Source | Sequence[Source],
+        output: Source | None = None,
+        *,
+        sidecar: bool | Literal["srt", "vtt"] = False,
+        every: float | None = None,
+        shots: bool = False,
+        shard: tuple[int, int] = (1, 1),
+    ) -> dict[str, int]:
+        """Caption what is new in folders, lists of files or caption files, as `vidcap caption --output` does.
+
+        Returns how many files were `captioned`, were `done` already, and `failed`.
+        """
+        _check_every(every)
+        subtitles: Any = "srt" if sidecar is True else sidecar
+        kind: Any = (subtitles if every or shots else "txt") if sidecar else None
+        sources = [videos] if isinstance(videos, str | os.PathLike) else list(videos)
+        job = Job(sources, Path(output).expanduser() if output else None, kind, shard)
+        settings = self._model.settings() | {"every": every, "shots": shots}
+        return dict(job.run(functools.partial(self.rows, every=every, shots=shots), settings))
+
+    def rows(self, items: Iterable[Item], every: float | None = None, shots: bool = False) -> Iterator[list[Row]]:
+        """Each item's, in order. Batches run on across files, and a failure is a row with its cause."""
+
+        def plan(item: Item) -> tuple[Path, Sequence[Segment | None] | UnreadableVideo]:
+            try:
+                return item.path, item.segments or (_spans(item.path, every, shots) if every or shots else [None])
+            except UnreadableVideo as error:
+                return item.path, error
+
+        _check_every(every)
+        ahead, behind = itertools.tee(map_ahead(plan, items))
+        readable = ((path, spans) for path, spans in ahead if not isinstance(spans, UnreadableVideo))
+        clips = ((path, span) if span else path for path, spans in readable for span in spans)
+        results = self._in_batches(self._model.caption, clips)
+        for path, spans in behind:
+            if isinstance(spans, UnreadableVideo):
+                yield [_row(path, None, spans)]
+            else:
+                yield [_row(path, span, next(results)) for span in spans]
 
     def _apply(self, describe: Describe, video: Any) -> Any:
         several = isinstance(video, Iterable) and not isinstance(video, str | np.ndarray | Tensor)
@@ -122,7 +167,8 @@ class VideoCaptioner:
         return results if several else results[0]
 
     def _in_batches(self, describe: Describe, videos: Iterable[Video]) -> Iterator[Any]:
-        ahead = map_ahead(self._prepare, videos)
+        """Results in order, with an error in place of one that failed. Decoding runs ahead of the model."""
+        ahead = map_ahead(self._prepare, videos, self._model.threads, self._model.clips_at_once)
         while prepared := list(itertools.islice(ahead, self._model.clips_at_once)):
             readable = [each for each in prepared if not isinstance(each, UnreadableVideo)]
             results = iter(describe(readable) if readable else [])
@@ -135,65 +181,28 @@ class VideoCaptioner:
             return error
 
 
+def _check_every(every: float | None) -> None:
+    is_sound = every is None or SHORTEST_WINDOW <= every < math.inf
+    require(is_sound, f"every is {every}, but must be at least {SHORTEST_WINDOW} s")
+
+
+def _spans(path: Path, every: float | None, shots: bool) -> list[Segment]:
+    return find_shots(path, every or LONGEST) if shots or not every else windows(seconds(path), every)
+
+
+def _row(path: Path, span: Segment | None, result: Caption | VidcapError) -> Row:
+    times: Any = {"start": round(span[0], 3), "end": round(span[1], 3)} if span else {}
+    if isinstance(result, Caption):
+        return times | {"caption": result.text, "confidence": result.confidence and round(result.confidence, 3)}
+    cause = str(result) if isinstance(result, UnreadableVideo) else f"{path}: {result}"
+    return times | {"caption": None, "confidence": None, "error": cause.encode(errors="backslashreplace").decode()}
+
+
 def _or_raise(results: Iterable[Any]) -> Iterator[Any]:
     for result in results:
-        if isinstance(result, UnreadableVideo):
+        if isinstance(result, VidcapError):
             raise result
         yield result
-
-
-class _Trained:
-    clips_at_once = CLIPS_AT_ONCE
-
-    def __init__(self, models: Sequence[TrainedModel], device: torch.device, **search: int | None) -> None:
-        self.models = models
-        self.search = replace(models[0].search, **{key: value for key, value in search.items() if value is not None})  # type: ignore[arg-type]
-        self.search.check()
-        self.features = LiveFeatures(device)
-        for model in models:
-            model.check_ensemble(models[0].captioner)
-            model.captioner.to(device)
-            for name, recipe in model.data.recipes.items():
-                self.features.add(recipe, f"{model.name}: the features '{name}'", model.data.revisions)
-
-    def prepare(self, video: Video) -> Pixels:
-        return self.features.pixels(functools.partial(_frames, video))
-
-    @torch.no_grad()
-    def caption(self, clips: Sequence[Pixels]) -> list[str]:
-        return self.search(self._members(clips))
-
-    @torch.no_grad()
-    def n_best(self, clips: Sequence[Pixels], count: int) -> list[list[tuple[str, float]]]:
-        return self.search.n_best(self._members(clips), count)
-
-    def _members(self, clips: Sequence[Pixels]) -> list[Member]:
-        known: list[dict[str, Tensor]] = [{} for _ in clips]
-        members = []
-        for model in self.models:
-            each = [self.features.compute(model.data.recipes, *clip) for clip in zip(clips, known, strict=True)]
-            features = {name: torch.stack([clip[name] for clip in each])[:, None] for name in model.data.recipes}
-            members += model.own_members(Clips([""] * len(clips), features))
-        return members
-
-
-class _ZeroShot:
-    clips_at_once = 1
-
-    def __init__(
-        self, name: str, device: torch.device, prompt: str | None, frames: int | None, beams: int | None
-    ) -> None:
-        self.model = ChatModel(name, device)
-        self.prompt, self.frames, self.beams = prompt or PROMPT, frames or ZERO_SHOT_FRAMES, beams or 1
-
-    def prepare(self, video: Video) -> Frames:
-        return _frames(video, self.frames)
-
-    def caption(self, clips: Sequence[Frames]) -> list[str]:
-        return [self.model.ask(frames, self.prompt, self.beams) for frames in clips]
-
-    def n_best(self, clips: Sequence[Frames], count: int) -> list[list[tuple[str, float]]]:
-        raise VidcapError("n-best captions need vidcap's own models; run a `zero_shot_` experiment, and name its run")
 
 
 def _device(name: str | None) -> torch.device:
@@ -201,16 +210,3 @@ def _device(name: str | None) -> torch.device:
         return torch.empty(0, device=name).device if name else default_device()
     except (RuntimeError, AssertionError) as error:
         raise VidcapError(f"cannot use the device '{name}': {str(error).splitlines()[0]}") from error
-
-
-def _frames(video: Video, count: int) -> Frames:
-    if isinstance(video, str | os.PathLike):
-        return read_frames(Path(video), count)
-    if isinstance(video, tuple):
-        return read_frames(video[0], count, video[1])
-    frames = np.asarray(video)
-    require(
-        frames.ndim == 4 and frames.shape[-1] == 3 and frames.size and frames.dtype == np.uint8,
-        f"expected a path, or (frames, height, width, 3) bytes in RGB order; found {frames.dtype} of {frames.shape}",
-    )
-    return frames[(2 * np.arange(count) + 1) * len(frames) // (2 * count)]

@@ -1,3 +1,4 @@
+import itertools
 import json
 from dataclasses import replace
 from pathlib import Path
@@ -8,10 +9,12 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.helpers import TINY, TINY_SEMI, assert_close, data_info, gradients, load, noise_video
+from tests.helpers import DEVICE, TINY, TINY_SEMI, assert_close, built, data_info, gradients, load, noise_video
 from tests.scenes import write_scenes
 from vidcap.core.batch import Batch, Clips
 from vidcap.core.scene_graphs import SceneGraphs
+from vidcap.decoding.ensemble import members_of
+from vidcap.decoding.sampling import greedy
 from vidcap.features.backbones.scene_graph import (
     COLOURS,
     GEOMETRIC_RELATIONS,
@@ -21,6 +24,7 @@ from vidcap.features.backbones.scene_graph import (
 )
 from vidcap.features.backbones.video import kinetics_classes
 from vidcap.features.sources import build_source, make_recipes
+from vidcap.methods import Supervised
 from vidcap.models.local import GraphConvolution, LocalEncoder
 from vidcap.models.semantic import SemanticEncoder
 from vidcap.video.reader import read_frames
@@ -209,3 +213,32 @@ def test_the_real_detector_sees_a_cat_at_a_keyboard(real):
 
 def test_kinetics_classes_are_the_official_ones(real):
     assert np.array_equal(kinetics_classes(), real("labels/kinetics400.txt").read_text().strip().split("\n"))
+
+
+def test_the_temporal_encoder_tells_the_order_of_held_out_pairs_and_the_global_one_cannot():
+    """Eight events, each a noisy vector. Training has both orders of 20 of their pairs, and none of the other 8."""
+    torch.manual_seed(0)
+    events, pairs = torch.randn(8, 16), list(itertools.combinations(range(8), 2))
+    held_out = [(first, (first + 3) % 8) for first in range(8)]
+    held_out += [pair[::-1] for pair in held_out]
+    training = [order for pair in pairs for order in (pair, pair[::-1]) if order not in held_out]
+
+    def batch(module, orders):
+        frames = events[torch.tensor(orders)].repeat_interleave(3, 1)
+        clips = Clips([""] * len(orders), {"x": (frames + 0.3 * torch.randn_like(frames))[:, None]}).to(DEVICE)
+        captions = [[2 + first, 10, 2 + second, 0] for first, second in orders]
+        return Batch(clips, module.captioner.pack(captions, range(len(orders)))), captions
+
+    right = {}
+    for encoder in ("global", {"type": "temporal", "width": 32, "layers": 1}):
+        module = built(Supervised, data_info(size=16, frames=6), width=32, encoders=[encoder])
+        optimizer = torch.optim.Adam(module.parameters(), 5e-3)
+        for _ in range(200):
+            optimizer.zero_grad()
+            module.objective(batch(module, training)[0])["loss"].backward()
+            optimizer.step()
+        tried, expected = batch(module.eval(), 10 * held_out)
+        found = greedy(members_of(module.captioner, [0], tried.clips))
+        right[encoder == "global"] = np.mean([ours == theirs for ours, theirs in zip(found, expected, strict=True)])
+    print(right)
+    assert right[True] < 0.6 and right[False] > 0.9

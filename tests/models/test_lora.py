@@ -10,33 +10,35 @@ from peft import AutoPeftModel, PeftModel
 from transformers import AutoModelForImageTextToText, AutoProcessor
 
 from tests.helpers import assert_close, gradients
-from tests.tiny_models import FAMILIES, SIZE, tiny_vision_language_model
+from tests.tiny_models import FAMILIES, OTHER_FAMILIES, SIZE, tiny_vision_language_model
 from vidcap.core.batch import Batch, Clips, DataInfo
 from vidcap.decoding import sampling
 from vidcap.decoding.beam import beam_search
 from vidcap.decoding.ensemble import members_of
+from vidcap.features.backbones import visual_tokens
 from vidcap.features.backbones.visual_tokens import whole_frames
 from vidcap.features.sources import build_source, make_recipes
 from vidcap.methods import APML, MeanTeacher, Supervised
 from vidcap.models.decoder import Memory
-from vidcap.models.vlm import base_model
+from vidcap.models.vlm import lora
 from vidcap.models.vlm.lora import PROMPT
 from vidcap.text.pretrained import question
 from vidcap.trained.export import write_adapters
 
 CAPTIONS = ["a cat is eating", "the dog", "a bird is running outside at home", "a cat", "home"]
 OWNERS = [2, 0, 2, 1, 2]
+PROMPTS = ["", "Say.", "Describe the café in this video at great length, and then say what the cat is eating."]
 
 
 class Case:
     """A model with trained-looking adapters, and three clips as pixels and as our features."""
 
-    def __init__(self, name, method=Supervised, size=SIZE, frames=2, clips=3, **options):
+    def __init__(self, name, method=Supervised, size=SIZE, frames=2, clips=3, kind="visual_tokens", **options):
         torch.manual_seed(0)
-        self.name = name
+        self.name, self.as_video = name, False
         self.pixels = torch.randint(0, 255, (clips, frames, 3, 4, 4), dtype=torch.uint8)
         self.pixels = self.pixels.repeat_interleave(size // 4, -1).repeat_interleave(size // 4, -2)
-        recipes = make_recipes({"x": {"type": "visual_tokens", "model": name, "size": size}}, frames)
+        recipes = make_recipes({"x": {"type": kind, "model": name, "size": size}}, frames)
         source = build_source(recipes["x"])
         source.load()
         with torch.no_grad():
@@ -56,10 +58,17 @@ class Case:
         return PeftModel.from_pretrained(base, f"adapters/decoder{decoder}", is_trainable=True)
 
     def inputs(self, clip, caption=None):
-        chat = question(PROMPT, self.pixels.shape[1])
+        prompt, frames = (self.clips.prompts or [""] * 3)[clip] or PROMPT, self.pixels.shape[1]
+        chat = question(prompt, 1, "video") if self.as_video else question(prompt, frames)
         if caption:
             chat.append({"role": "assistant", "content": [{"type": "text", "text": caption}]})
         text = self.processor.apply_chat_template(chat, add_generation_prompt=not caption)
+        if self.as_video:  # at 30 frames a second
+            total = int(30 * self.clips.seconds[clip])
+            chosen = [(2 * part + 1) * total // (2 * frames) for part in range(frames)]
+            timing = {"total_num_frames": total, "fps": 30, "duration": total / 30, "frames_indices": chosen}
+            options = {"video_metadata": [timing], "do_sample_frames": False}
+            return self.processor(text=[text], videos=[self.pixels[clip]], return_tensors="pt", **options)
         options = whole_frames(self.processor.image_processor) | {"do_resize": False}
         return self.processor(text=[text], images=[list(self.pixels[clip])], return_tensors="pt", **options)
 
@@ -89,13 +98,76 @@ def tiny(tmp_path_factory):
 
 
 def test_every_family_that_is_allowed_is_tested():
-    assert base_model.FAMILIES == FAMILIES
+    assert visual_tokens.FAMILIES == FAMILIES
 
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_loss_gradients_and_greedy_captions_are_the_models_own(family):
     decoder = {"type": "lora", "rank": 2, "gradient_checkpointing": family.startswith(("smol", "qwen2_vl"))}
     case = Case(tiny_vision_language_model("model", family), decoders=[decoder])
+    case.clips.prompts = PROMPTS
+    assert_is_the_models_own(case)
+
+
+@pytest.mark.parametrize("family", [*OTHER_FAMILIES, "smolvlm"])
+def test_any_family_is_shown_video_in_its_own_way_and_trains_its_connector_and_tower(family):
+    decoder = {"type": "lora", "rank": 2, "connector": True, "vision": True}
+    kind = "video_frames" if family in FAMILIES else "visual_tokens"
+    case = Case(tiny_vision_language_model("model", family), frames=4, kind=kind, decoders=[decoder])
+    case.clips.prompts, case.clips.seconds, case.as_video = PROMPTS, [4.0, 80.0, 12.0], family != "gemma3"
+    assert_is_the_models_own(case)
+    trained = " ".join(case.module.state_dict())
+    assert "modules_to_save" in trained and ".vis" in trained and "embed_tokens" not in trained
+
+
+@pytest.mark.parametrize("family", ["qwen2_vl", "qwen2_5_vl"])
+def test_the_fast_form_equals_the_plain_one(family):
+    name = tiny_vision_language_model("model", family)
+    results = []
+    for case in (Case(name), Case(name, kind="video_frames")):
+        torch.manual_seed(0)
+        for weight in case.captioner.state_dict().values():
+            weight.normal_(std=0.1)
+        case.clips.prompts = PROMPTS
+        loss, members = case.module.objective(case.batch())["loss"], members_of(case.captioner.eval(), [0], case.clips)
+        searches = beam_search(members, 3), sampling.sample(members, 3, seed=0)
+        results.append(([loss, *gradients(case.module, loss).values()], searches))
+    torch.testing.assert_close(results[0][0], results[1][0], rtol=2e-3, atol=2e-3)
+    assert results[0][1] == results[1][1]
+
+
+@pytest.mark.parametrize("kind", ["visual_tokens", "video_frames"])
+def test_a_batch_of_many_tokens_goes_in_parts_with_the_same_gradients(tiny, kind, monkeypatch):
+    case, sizes = Case(tiny, kind=kind), []
+    decoder = case.captioner.decoders[0]
+    norm = next(module for name, module in decoder.named_modules() if name.endswith("model.norm"))
+    norm.register_forward_hook(lambda _, inputs, output: sizes.append(output.shape[:2].numel()))
+    whole = gradients(case.module, case.module.objective(case.batch())["loss"])
+    monkeypatch.setattr(lora, "TOKENS_AT_ONCE", sizes.pop() // 2)
+    parted = gradients(case.module, case.module.objective(case.batch())["loss"])
+    torch.testing.assert_close(parted, whole, rtol=1e-3, atol=1e-4)
+    assert max(sizes) <= lora.TOKENS_AT_ONCE
+
+
+@pytest.mark.parametrize("kind", ["visual_tokens", "video_frames"])
+def test_a_quantised_base_trains_and_its_state_holds_the_adapter_alone(tiny, kind):
+    pytest.importorskip("bitsandbytes")
+    decoder = {"type": "lora", "quantization": {"load_in_4bit": True, "bnb_4bit_quant_type": "nf4"}}
+    case = Case(tiny, kind=kind, decoders=[decoder])
+    assert any(weight.dtype == torch.uint8 for weight in case.captioner.parameters())
+    optimizer, losses = torch.optim.Adam(case.captioner.state_dict(keep_vars=True).values(), 0.01), []
+    for _ in range(5):
+        optimizer.zero_grad()
+        losses.append(case.module.objective(case.batch())["loss"])
+        losses[-1].backward()
+        optimizer.step()
+    assert losses[-1] < 0.9 * losses[0] and all("lora_" in key for key in case.module.state_dict())
+    again = Case(tiny, kind=kind, decoders=[decoder])
+    again.module.load_state_dict(case.module.state_dict())
+    assert_close(again.module.objective(case.batch())["loss"], case.module.objective(case.batch())["loss"])
+
+
+def assert_is_the_models_own(case):
     model = case.theirs()
     ours = case.module.objective(case.batch())["loss"]
     theirs = sum(case.their_loss(model, *sample) for sample in zip(OWNERS, CAPTIONS, strict=True)) / len(CAPTIONS)
@@ -141,7 +213,7 @@ def test_beams_and_samples_have_the_probabilities_of_teacher_forcing(tiny):
 
 def test_each_view_is_its_own_prompt_and_a_dropped_frame_has_no_influence(tiny):
     case = Case(tiny)
-    captions, plain = case.batch().captions, case.clips.features["x"]
+    captions, plain = case.batch().captions, case.captioner.encode(case.clips)
     views = torch.cat([plain, plain.flip(0)], 1).requires_grad_()
     together = case.captioner.logits(Memory(views), captions)
     assert_close(together[:, 1:], case.captioner.logits(Memory(plain.flip(0)), captions))
@@ -155,11 +227,11 @@ def test_a_prompt_is_run_once_for_all_captions_and_all_searches(tiny):
     decoder, batch = case.captioner.decoders[0], case.batch()
     decoder.language_model.norm.register_forward_hook(lambda _, inputs, output: rows.append(output.shape[1]))
     case.module.objective(batch)
-    assert rows == [3 * len(decoder.tokens) + len(batch.captions.targets)]
+    assert rows == [3 * decoder.prompt_length + len(batch.captions.targets)]
     rows.clear()
     members = members_of(case.captioner.eval(), [0], case.clips)
     beam_search(members, 3), sampling.sample(members, 4), sampling.sample(members, 4, clips=range(1, 2))
-    assert rows[0] == 3 * len(decoder.tokens) and max(rows[1:]) <= 12
+    assert rows[0] == 3 * decoder.prompt_length and max(rows[1:]) <= 12
 
 
 def test_peers_and_teachers_share_the_base_and_states_hold_adapters_only(tiny):

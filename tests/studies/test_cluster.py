@@ -7,9 +7,11 @@ from pathlib import Path
 import psutil
 import pytest
 import submitit
+import submitit
 import torch
 
 from vidcap.errors import VidcapError
+from vidcap.studies import cluster
 from vidcap.studies import cluster
 from vidcap.studies.processes import Command
 from vidcap.studies.requeue import RequeuedCommand
@@ -145,3 +147,17 @@ def test_a_run_that_does_not_stop_in_time_is_requeued_all_the_same():
     job, run = started_job("signal.SIG_IGN", seconds_to_save=0.1)
     run.parent().send_signal(signal.SIGUSR2)
     assert job.result() == 0 and not run.is_running()
+
+
+def test_a_suspended_job_is_waited_for_and_one_that_is_preempted_for_good_is_reported(monkeypatch, logged):
+    """`sacct` gives the next of these states whenever submitit asks."""
+    Path("bin").mkdir()
+    Path("states").write_text("SUSPENDED\n" * 4 + "RUNNING\n" + "PREEMPTED\n" * 99)
+    Path("bin/sacct").write_text('#!/bin/sh\necho "JobID|State|NodeList"\necho "7|$(head -1 states)|a"\nsed -i 1d states\n')
+    Path("bin/sacct").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{Path('bin').absolute()}{os.pathsep}{os.environ['PATH']}")
+    monkeypatch.setattr(cluster, "SECONDS_TO_REQUEUE", 0)
+    job = submitit.SlurmJob(Path().absolute(), "7")
+    monkeypatch.setattr(cluster.time, "sleep", lambda _: job.watcher.update())
+    cluster._wait([job])
+    assert "RUNNING" not in Path("states").read_text() and "7 was pre-empted" in logged[-1]

@@ -68,7 +68,7 @@ def test_a_drawing_on_a_transparent_ground_is_visible(name, codec, pixels, ink):
 def test_a_last_frame_that_is_held_fills_its_time(name):
     first, *rest = (Image.fromarray(plain(level)) for level in (0, 100, 250))
     first.save(name, save_all=True, append_images=rest, duration=[400, 400, 2400], lossless=True)
-    assert find_videos(Path()) == [Path(name)] and seconds(Path(name)) == pytest.approx(3.2)
+    assert list(find_videos(Path())) == [Path(name)] and seconds(Path(name)) == pytest.approx(3.2)
     assert read_frames(Path(name), 8).mean((1, 2, 3)).tolist() == [0, 100, *[250] * 6]
     assert read_frames(Path(name), 1, (0.4, 0.8)).mean() == 100
 

@@ -3,95 +3,101 @@
 import argparse
 import json
 import logging
+import re
 import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from vidcap.cli.options import Commands, add_command, add_trust
-from vidcap.errors import require
-from vidcap.readers.videos import find_videos
-from vidcap.text.subtitles import Cue, as_srt, as_vtt, clock
-from vidcap.video.container import UnreadableVideo
-from vidcap.video.reader import declared_timing
+from vidcap.archive.items import Item, find_items
+from vidcap.cli.options import Commands, add_command, add_launching, add_trust, launcher
+from vidcap.core.files import digest, runs_dir
+from vidcap.errors import require, require_at_least
+from vidcap.text.subtitles import Cue, as_srt, as_vtt, clock, merged
+from vidcap.video.reader import declared_seconds
 
 if TYPE_CHECKING:
     from vidcap.inference import VideoCaptioner
 
 LONG_SECONDS = 60  # the public data sets' clips are shorter
-
-Results = Iterator[dict[str, Any] | UnreadableVideo]
+OF_THE_MODEL = ("device", "beam_size", "consensus", "trust", "prompt", "frames", "fps", "requests")
+OF_THE_JOB = ("output", "sidecar", "every", "shots", "format")
 
 log = logging.getLogger(__name__)
 
 
 def register(commands: Commands) -> None:
     command = add_command(commands, "caption", caption, "caption video files")
-    command.add_argument(
-        "run", metavar="MODEL", help="a run, checkpoint, exported or pretrained model, or its hub name"
-    )
-    command.add_argument(
-        "videos", nargs="+", metavar="VIDEO|FOLDER", help="write ./-name for a name that starts with -"
-    )
-    command.add_argument(
-        "--with", dest="others", action="append", default=[], metavar="MODEL", help="add to the ensemble"
-    )
-    command.add_argument("--beam-size", type=int)
-    command.add_argument(
-        "--consensus", type=int, metavar="N", help="choose by agreement with N samples; 0 turns it off"
-    )
-    command.add_argument("--prompt", help="what to ask a pretrained model")
-    command.add_argument("--frames", type=int, help="how many to show a pretrained model (4)")
-    command.add_argument("--device", help="such as cpu or cuda:1")
+    add = command.add_argument
+    add("run", metavar="MODEL", help="a run, checkpoint, exported or pretrained model, its hub name, or NAME@ADDRESS")
+    add("videos", nargs="+", metavar="VIDEO|FOLDER|LIST", help="write ./-name for a name that starts with -")
+    add("--with", dest="others", action="append", default=[], metavar="MODEL", help="add to the ensemble")
+    add("--beam-size", type=int)
+    add("--consensus", type=int, metavar="N", help="choose by agreement with N samples; 0 turns it off")
+    add("--prompt", help="what to ask a vision-language model")
+    add("--frames", type=int, help="how many to show a pretrained model (4); with --fps, the most (64)")
+    add("--fps", type=float, help="show a pretrained model so many frames for each second")
+    add("--requests", type=int, metavar="N", help="in flight at once, for a model at an address (8)")
+    add("--device", help="such as cpu or cuda:1")
     add_trust(command)
-    command.add_argument("--json", action="store_true", help="print one JSON object a line")
-    command.add_argument("--every", type=float, metavar="SECONDS", help="describe a long video over time")
-    command.add_argument("--format", choices=("srt", "vtt", "json"), help="of one video's captions over time")
+    add("--json", action="store_true", help="print one JSON object a line")
+    add("--every", type=float, metavar="SECONDS", help="describe a long video over time; with --shots, the longest")
+    add("--shots", action="store_true", help="describe each shot")
+    add("--format", choices=("srt", "vtt", "json"), help="of one video's captions over time, or of sidecars")
+    add("--output", metavar="FILE", help="write a .jsonl, .csv or .parquet file; the same command carries on")
+    add("--sidecar", action="store_true", help="write clip.txt or subtitles beside each video that has none")
+    add("--shard", default="1/1", metavar="I/N", help="do one part of the files")
+    add("--shards", type=int, metavar="N", help="launch the job in so many parts")
+    add_launching(command)
 
 
 def caption(options: argparse.Namespace) -> int:
-    videos = _videos(options.videos)
+    is_timed = options.every is not None or options.shots
+    require(is_timed or not options.format, "--format is for captions over time; add --every 10, or use --json")
+    require(not (options.json and options.format), "--format excludes --json")
+    if options.shards is not None or options.submitit or options.slurm or options.jobs:
+        return _launch(options)
+    if options.output or options.sidecar:
+        return _write(options)
+
+    require(options.shard == "1/1", "--shard needs --output or --sidecar")
+    items = list(find_items(options.videos))
+    require(len(items) == 1 or not options.format, "--format prints one video's captions; for several, add --sidecar")
+    captioner = _captioner(options)
     if options.format:
-        require(options.every is not None, "--format is for captions over time; add --every 10, or use --json")
-        require(len(videos) == 1 and not options.json, "--format writes one video's captions, and excludes --json")
+        _print_subtitles(captioner.over_time(items[0].path, options.every, options.shots), options.format)
+        return 0
+    return _print(captioner, items, options)
+
+
+def _captioner(options: argparse.Namespace) -> "VideoCaptioner":
     from vidcap.core.devices import announce
     from vidcap.inference import VideoCaptioner
+    from vidcap.models.served import is_served
 
-    settings = {name: getattr(options, name) for name in ("beam_size", "consensus", "trust", "prompt", "frames")}
-    captioner = VideoCaptioner([options.run, *options.others], options.device, **settings)
-    announce("Captioning", captioner.device)
-    if options.format:
-        _print_subtitles(captioner.over_time(videos[0], options.every), options.format)
-        return 0
+    captioner = VideoCaptioner([options.run, *options.others], **{key: getattr(options, key) for key in OF_THE_MODEL})
+    if not is_served(options.run):
+        announce("Captioning", captioner.device)
+    return captioner
 
-    status = 0
-    for result in _whole(captioner, videos) if options.every is None else _timed(captioner, videos, options.every):
-        if isinstance(result, UnreadableVideo):
-            print(f"vidcap: error: {result}", file=sys.stderr)
+
+def _print(captioner: "VideoCaptioner", items: list[Item], options: argparse.Namespace) -> int:
+    status, hinted = 0, False
+    for item, rows in zip(items, captioner.rows(items, options.every, options.shots), strict=True):
+        for error in dict.fromkeys(row["error"] for row in rows if "error" in row):
+            print(f"vidcap: error: {error}", file=sys.stderr)
             status = 1
-        elif options.json:
-            print(json.dumps(result, ensure_ascii=False), flush=True)
-        else:
-            print(*(each if isinstance(each, str) else clock(each) for each in result.values()), sep="\t", flush=True)
-    return status
-
-
-def _whole(captioner: "VideoCaptioner", videos: list[Path]) -> Results:
-    hinted = False
-    for video, result in zip(videos, captioner.each(videos), strict=True):
-        yield {"video": str(video), "caption": result} if isinstance(result, str) else result
-        if not hinted and video.is_file() and declared_timing(video)[0] > LONG_SECONDS:
-            log.info("%s is long for one sentence; --every 10 describes it over time", video)
+        lines: list[dict[str, Any]] = [{"caption": row["caption"]} for row in rows if row["caption"]]
+        if "start" in rows[0]:
+            cues = merged(Cue(row["start"], row["end"], row["caption"]) for row in rows if row["caption"])
+            lines = [cue._asdict() for cue in cues]
+        elif lines and not hinted and declared_seconds(item.path) > LONG_SECONDS:
+            log.info("%s is long for one sentence; --shots or --every 10 describes it over time", item.path)
             hinted = True
-
-
-def _timed(captioner: "VideoCaptioner", videos: list[Path], every: float) -> Results:
-    for video in videos:
-        try:
-            for cue in captioner.over_time(video, every):
-                yield {"video": str(video), **cue._asdict()}
-        except UnreadableVideo as error:
-            yield error
+        for line in ({"video": str(item.path)} | each for each in lines):
+            cells = (cell if isinstance(cell, str) else clock(cell) for cell in line.values())
+            print(json.dumps(line, ensure_ascii=False) if options.json else "\t".join(cells), flush=True)
+    return status
 
 
 def _print_subtitles(cues: Iterator[Cue], form: str) -> None:
@@ -102,11 +108,53 @@ def _print_subtitles(cues: Iterator[Cue], form: str) -> None:
         print(block, flush=True)
 
 
-def _videos(names: list[str]) -> list[Path]:
-    videos = []
-    for path in map(Path, names):
-        require(path.exists(), f"{path}: no such video or folder")
-        found = find_videos(path) if path.is_dir() else [path]
-        require(found, f"{path}: holds no videos")
-        videos += found
-    return videos
+def _check_job(options: argparse.Namespace) -> None:
+    """Before a model is loaded."""
+    from vidcap.archive.ledger import ledger_of
+
+    require(not options.json, "--json is for printing; for JSON in a file, end --output in .jsonl")
+    require(options.format in (None, *["srt", "vtt"] * options.sidecar), "--format srt or vtt is for --sidecar")
+    next(find_items(options.videos))
+    if options.output:
+        ledger_of(Path(options.output).expanduser())
+
+
+def _write(options: argparse.Namespace) -> int:
+    _check_job(options)
+    require(re.fullmatch(r"\d+/\d+", options.shard), f"--shard is '{options.shard}'; write I/N, as in 2/8")
+    part, parts = map(int, options.shard.split("/"))
+    timing = {"sidecar": options.format or options.sidecar, "every": options.every, "shots": options.shots}
+    counts = _captioner(options).write(options.videos, options.output, shard=(part, parts), **timing)
+    print("{captioned:,} files captioned, {done:,} done already, {failed:,} failed".format(**counts))
+    require(not counts["failed"], f"{counts['failed']:,} files have no caption; the same command tries them again")
+    return 0
+
+
+def _launch(options: argparse.Namespace) -> int:
+    from vidcap.archive.job import Job
+    from vidcap.archive.ledger import Ledger
+    from vidcap.archive.shards import run_shards
+    from vidcap.studies.launch import last_words, stopping_on_sigterm
+
+    require(options.output and options.shards is not None, "to launch a job in parts, give --output and --shards N")
+    require_at_least(1, shards=options.shards)
+    require(options.shard == "1/1", "--shards launches every part, and excludes --shard")
+    _check_job(options)
+    arguments = [f"--with={other}" for other in options.others]
+    for key in (*OF_THE_MODEL, *OF_THE_JOB):
+        flag, value = "--" + key.replace("_", "-"), getattr(options, key)
+        arguments += [] if value is None or value is False else [flag if value is True else f"{flag}={value}"]
+
+    output = Path(options.output).expanduser()
+    folder = runs_dir() / "captions" / f"{output.stem}-{digest(str(output.absolute()))[:8]}"
+    arguments += ["--", options.run, *options.videos]
+    with stopping_on_sigterm():
+        left = run_shards(Job(options.videos, output), options.shards, arguments, folder, launcher(options, folder))
+    for shard in left:
+        print(f"Not finished: {shard}: {last_words(shard.log_file)}", file=sys.stderr)
+    with Ledger.open(output) as ledger:
+        ledger.publish()
+        done, failed = ledger.counts()
+    print(f"{output}: {done:,} files captioned, {failed:,} failed")
+    require(not (left or failed), "some files have no caption; the same command tries them again")
+    return 0

@@ -1,10 +1,11 @@
 """Arguments that several commands share."""
 
 import argparse
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+from vidcap.errors import require, require_at_least
 from vidcap.readers.headings import parse_named
 from vidcap.text.languages import language_code
 
@@ -40,12 +41,42 @@ def add_starting(command: argparse.ArgumentParser) -> None:
     command.add_argument("--no-test", action="store_true", help="stop after validation, as when tuning")
 
 
+def add_launching(command: argparse.ArgumentParser) -> None:
+    command.add_argument("--jobs", type=int, help="how many to run here at once (one for each GPU)")
+    command.add_argument("--submitit", choices=("slurm", "local"), help="submit them through submitit")
+    command.add_argument(
+        "--slurm", action="append", default=[], metavar="key=value", help="such as slurm_partition=gpu"
+    )
+
+
+def launcher(options: argparse.Namespace, folder: Path) -> Callable[[Sequence[Any]], None]:
+    """From the arguments of `add_launching`. Mistakes in them are named before the slow imports."""
+    from vidcap.studies.slurm_options import parse_options
+
+    parameters = parse_options(options.slurm)
+    require_at_least(1, jobs=options.jobs)
+    require(options.submitit or not parameters, "--slurm needs --submitit slurm, or the runs would start here")
+
+    def launch(jobs: Sequence[Any]) -> None:
+        from vidcap.studies.cluster import run_on_local_executor, run_on_slurm
+        from vidcap.studies.launch import run_locally
+
+        if options.submitit == "slurm":
+            run_on_slurm(jobs, folder, parameters)
+        elif options.submitit == "local":
+            run_on_local_executor(jobs, folder, parameters, options.jobs)
+        else:
+            run_locally(jobs, options.jobs)
+
+    return launch
+
+
 def add_trust(command: argparse.ArgumentParser) -> None:
     command.add_argument("--trust", action="store_true", help="let someone else's run or model run code of its own")
 
 
-def add_scoring(command: argparse.ArgumentParser, required: bool) -> None:
-    command.add_argument("--references", required=required, metavar="FILE", help="any caption file")
+def add_scoring(command: argparse.ArgumentParser) -> None:
+    command.add_argument("--references", metavar="FILE", help="any caption file")
     command.add_argument(
         "--language", type=language_code, default="en", metavar="CODE", help="the captions' ISO code (en)"
     )
@@ -68,7 +99,7 @@ def add_scoring(command: argparse.ArgumentParser, required: bool) -> None:
         action="append",
         default=[],
         metavar="NAME[=MODEL]",
-        help="add BERTScore or CLIPScore",
+        help="add BERTScore, CLIPScore or Facts",
     )
     command.add_argument("--videos", metavar="FOLDER", help="where the clips are, if no run says")
 

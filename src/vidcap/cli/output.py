@@ -5,14 +5,15 @@ from typing import Any
 
 from vidcap.core.progress import duration
 from vidcap.core.run import Run
-from vidcap.evaluation.scorer import MEASURES, Measure
+from vidcap.evaluation.scorer import FACTS, MEASURED, Measure
 from vidcap.metrics import METRICS
 
 
 def print_scores(rows: Mapping[str, Mapping[str, Any]], borrowed_weights: bool = False) -> None:
     """`borrowed_weights` says that they come from another run, which may have been trained on these clips."""
     width = max(map(len, rows))
-    names = [*METRICS, *(name for name in MEASURES if any(name in scores for scores in rows.values()))]
+    names = [*METRICS, *(name for name in MEASURED if any(name in scores for scores in rows.values()))]
+    names.sort(key=lambda name: name not in FACTS)
     columns = {name: max(9, len(name) + 2) for name in names}
     print(" " * width + "".join(name.rjust(size) for name, size in columns.items()) + "  clips")
     for label, scores in rows.items():

@@ -1,19 +1,17 @@
 """The commands for many runs."""
 
 import argparse
-import functools
 import os
 import shlex
 import sys
-from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from vidcap.cli.comparing import show
-from vidcap.cli.options import Commands, add_command, add_file, add_starting
+from vidcap.cli.options import Commands, add_command, add_file, add_launching, add_starting, launcher
 from vidcap.config.layers import parse_override
 from vidcap.core.files import runs_dir
-from vidcap.errors import VidcapError, require, require_at_least
+from vidcap.errors import VidcapError, require
 
 if TYPE_CHECKING:
     from vidcap.studies.jobs import Job
@@ -27,11 +25,7 @@ def register(commands: Commands) -> None:
     add_file(command)
     command.add_argument("--dry-run", action="store_true", help="list the runs and do nothing")
     add_starting(command)
-    command.add_argument("--jobs", type=int, help="local runs at once (one for each GPU)")
-    command.add_argument("--submitit", choices=("slurm", "local"), help="submit the runs through submitit")
-    command.add_argument(
-        "--slurm", action="append", default=[], metavar="key=value", help="such as slurm_partition=gpu"
-    )
+    add_launching(command)
 
     command = add_command(commands, "dashboard", dashboard, "save the W&B workspace that compares runs")
     command.add_argument("--entity", default=os.environ.get("WANDB_ENTITY"))
@@ -41,13 +35,11 @@ def register(commands: Commands) -> None:
 
 def study(options: argparse.Namespace) -> int:
     from vidcap.studies.plan import load_study
-    from vidcap.studies.slurm_options import parse_options
 
     # Mistakes in these are named before the slow imports.
     plan = load_study(options.name, [parse_override(text) for text in options.overrides])
-    parameters = parse_options(options.slurm)
-    require_at_least(1, jobs=options.jobs)
-    require(options.submitit or not parameters, "--slurm needs --submitit slurm, or the runs would start here")
+    folder = runs_dir() / plan.name
+    start = launcher(options, folder)
 
     from vidcap.studies import launch
     from vidcap.studies.jobs import check_finished, make_jobs, set_aside
@@ -65,8 +57,7 @@ def study(options: argparse.Namespace) -> int:
     earlier = [job for job in jobs if job.finished and job.unblocked]
     check_finished(earlier)
 
-    folder = runs_dir() / plan.name
-    failed = launch.run_jobs(jobs, _launcher(options, folder, parameters))
+    failed = launch.run_jobs(jobs, start)
     for job in failed:
         print(f"Not finished: {job}: {launch.why_failed(job)}", file=sys.stderr)
 
@@ -93,17 +84,6 @@ def _state(job: "Job") -> str:
     if job.finished:
         return "finished"
     return "started" if job.folder.exists else "to run"
-
-
-def _launcher(options: argparse.Namespace, folder: Path, parameters: dict[str, Any]) -> Callable[[list["Job"]], None]:
-    from vidcap.studies.cluster import run_on_local_executor, run_on_slurm
-    from vidcap.studies.launch import run_locally
-
-    if options.submitit == "slurm":
-        return functools.partial(run_on_slurm, folder=folder, parameters=parameters)
-    if options.submitit == "local":
-        return functools.partial(run_on_local_executor, folder=folder, parameters=parameters, at_once=options.jobs)
-    return functools.partial(run_locally, at_once=options.jobs)
 
 
 def dashboard(options: argparse.Namespace) -> int:

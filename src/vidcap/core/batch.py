@@ -13,6 +13,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+MAX_PROMPT_BYTES = 4000
+
 
 @dataclass
 class _Tensors:
@@ -44,6 +46,8 @@ class Clips(_Tensors):
     view_weight: float = 1.0  # K / k when k of K augmented views were drawn
     labelled: bool = False  # whether the model trains on these clips' captions
     places: list[int] = field(default_factory=list)  # in their split; unlabelled pools may share an id
+    prompts: list[str] = field(default_factory=list)  # for a vision-language model; an empty one is the model's own
+    seconds: list[float] = field(default_factory=list)  # the clips' lengths, for such a model; 0 if not known
 
 
 @dataclass
@@ -130,6 +134,7 @@ class DataInfo:
     sentence_size: int = 0
     tokenizer: dict[str, Any] = field(default_factory=lambda: {"type": "words", "version": 2})
     revisions: dict[str, str] = field(default_factory=dict)  # by hub model: the commit that made the features
+    prompt: str | None = None  # that suits the training captions, where the usual one for a short sentence does not
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,8 @@
-"""One clip of a data set."""
+"""One clip of a data set, and a model's caption of one."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 SPLITS = ("train", "val", "test", "unlabelled")
 
@@ -20,3 +21,11 @@ class Clip:
     segment: tuple[float, float] | None = None  # its start and end in `video`, in seconds; None is the whole file
     category: str | None = None  # which `vidcap analyse` groups scores by
     content: str | None = None  # for a clip of a scored run: the digest that its video had
+    prompts: list[str] = field(default_factory=list)  # what each caption answers, if the data say; empty for no prompt
+
+
+class Caption(NamedTuple):
+    """What a model says of a clip."""
+
+    text: str
+    confidence: float | None  # the geometric mean of its tokens' probabilities, where the model tells them

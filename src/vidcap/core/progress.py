@@ -91,18 +91,20 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
-def map_ahead(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
-    """Like `map`, with the next few results made while the caller works on this one.
+def map_ahead(
+    function: Callable[[Item], Result], items: Iterable[Item], threads: int | None = None, least: int = 0
+) -> Iterator[Result]:
+    """Like `map`, with at `least` the next few results made while the caller works on this one.
 
     Threads suffice, as FFmpeg and torch release the GIL, and they need no shared memory.
     """
-    threads = min(MOST_THREADS, os.cpu_count() or 1)
+    threads = threads or min(MOST_THREADS, os.cpu_count() or 1)
     pool = ThreadPoolExecutor(threads)
     waiting: deque[Future[Result]] = deque()
     try:
         for item in items:
             waiting.append(pool.submit(function, item))
-            if len(waiting) > 2 * threads:
+            if len(waiting) > max(least, 2 * threads):
                 yield waiting.popleft().result()
         while waiting:
             yield waiting.popleft().result()

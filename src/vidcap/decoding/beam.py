@@ -8,6 +8,7 @@ from torch.nn import functional as F
 
 from vidcap.decoding.ensemble import Ensemble, Member, Ranking, Tokens, trimmed
 from vidcap.decoding.sampling import greedy
+from vidcap.models.decoder import is_looping
 
 
 def beam_search(members: Sequence[Member], size: int, length_penalty: float = 0.0) -> list[Tokens]:
@@ -44,7 +45,7 @@ def best_beams(members: Sequence[Member], size: int, length_penalty: float, coun
         parents, tokens = choice // words, choice % words
         history = torch.cat([history.take_along_dim(parents[..., None], 1), tokens[..., None]], -1)
 
-        ends = ((tokens == tokenizer.end) | (length == limit)) & scores.isfinite()
+        ends = ((tokens == tokenizer.end) | (length == limit) | is_looping(history)) & scores.isfinite()
         offered = (scores / length**length_penalty).masked_fill(~ends, -math.inf).to(best_scores.dtype)
         top, which = torch.cat([best_scores[live], offered], 1).sort(descending=True, stable=True)
         captions = torch.cat([best[live], F.pad(history[..., 1:], (0, limit - length), value=tokenizer.end)], 1)

@@ -1,15 +1,17 @@
 """One decoder or several, as a search sees them: the distribution of the next token, step by step."""
 
 import functools
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
-from vidcap.core.batch import Clips
+from vidcap.core.batch import Captions, Clips
 from vidcap.models.captioner import Captioner
-from vidcap.models.decoder import State
+from vidcap.models.decoder import Memory, State
 
 Tokens = list[int]  # a caption, which closes with the end token unless it reached the length limit
 Ranking = list[tuple[Tokens, float]]  # a clip's captions with their scores, best first
@@ -30,6 +32,19 @@ class Member:
         grounding = self.captioner.grounding
         evidence = grounding.scores(for_grounding)[:, None] if grounding else None
         return self.captioner.decoders[self.decoder].start(frames), evidence
+
+    def log_probs(self, captions: Captions) -> Tensor:
+        """(P,) of the captions' tokens."""
+        (logits,) = self.captioner(Memory(self.values[:, None]), captions, [self.decoder])
+        parts = []
+        for tokens in logits.chunks():
+            parts.append(-F.cross_entropy(logits.compute(tokens)[:, 0], captions.targets[tokens], reduction="none"))
+        return torch.cat(parts)
+
+
+def mixture(log_probs: Sequence[Tensor]) -> Tensor:
+    """An ensemble's log-probabilities, from those of its members."""
+    return torch.stack(list(log_probs)).logsumexp(0) - math.log(len(log_probs))
 
 
 def members_of(captioner: Captioner, decoders: Sequence[int], clips: Clips) -> list[Member]:

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from vidcap.decoding.ensemble import Ensemble, Member, Tokens, trimmed
+from vidcap.models.decoder import is_looping
 
 
 @torch.no_grad()
@@ -18,7 +19,7 @@ def greedy(members: Sequence[Member]) -> list[Tokens]:
     for position in range(tokenizer.max_words):
         tokens = ensemble.log_probs(tokens[:, None])[:, 0].max(-1).indices
         output[live, position] = tokens
-        going = (tokens != tokenizer.end).nonzero()[:, 0]
+        going = ((tokens != tokenizer.end) & ~is_looping(output[live, : position + 1])).nonzero()[:, 0]
         if len(going) == 0:
             break
         if len(going) < len(live):

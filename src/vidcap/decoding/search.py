@@ -3,17 +3,21 @@
 Consensus is minimum Bayes risk: the caption with the highest CIDEr-D against samples from the model itself.
 """
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
 import torch
 
+from vidcap.core.clip import Caption
 from vidcap.decoding import sampling
 from vidcap.decoding.beam import beam_search, best_beams
-from vidcap.decoding.ensemble import Member, Ranking, Tokens
+from vidcap.decoding.ensemble import Member, Ranking, Tokens, mixture
 from vidcap.errors import require, require_at_least
 from vidcap.metrics.cider import CiderD, Frequencies, gram_hash
+from vidcap.models.decoder import is_looping
+from vidcap.text.sentences import whole_sentences
 from vidcap.text.tokenizer import Tokenizer
 
 CANDIDATE_TEMPERATURE = 0.5
@@ -73,10 +77,24 @@ class Search:
         )
 
     def __call__(self, members: Sequence[Member]) -> list[str]:
-        if self.consensus:
-            return [ranking[0][0] for ranking in self.n_best(members, 1)]
+        return [_as_text(tokens, members[0].captioner.tokenizer) for tokens in self._best(members)]
+
+    @torch.no_grad()
+    def with_confidence(self, members: Sequence[Member]) -> list[Caption]:
+        found, captioner = self._best(members), members[0].captioner
+        captions = captioner.pack(found, range(len(found)))
+        totals = captions.totals(mixture([member.log_probs(captions) for member in members])).tolist()
+        return [
+            Caption(_as_text(tokens, captioner.tokenizer), math.exp(total / len(tokens)))
+            for tokens, total in zip(found, totals, strict=True)
+        ]
+
+    def _best(self, members: Sequence[Member]) -> list[Tokens]:
+        self.check()
         found = beam_search(members, self.beam_size, self.length_penalty)
-        return [members[0].captioner.tokenizer.decode(tokens) for tokens in found]
+        if self.consensus:
+            return [ranking[0][0] for ranking in by_agreement(members, found, self.consensus, self.frequencies)]
+        return found
 
     def n_best(self, members: Sequence[Member], count: int) -> list[list[tuple[str, float]]]:
         """Up to `count` distinct captions of each clip, best first, each with the score that the search gives it."""
@@ -130,11 +148,18 @@ def hashed(grams: str | torch.Tensor) -> torch.Tensor:
     )
 
 
+def _as_text(tokens: Tokens, tokenizer: Tokenizer) -> str:
+    """A caption that was stopped in a loop or at the length limit keeps its whole sentences, if it has any."""
+    text = tokenizer.decode(tokens)
+    has_ended = tokens[-1] == tokenizer.end and not is_looping(torch.tensor(tokens[:-1]))
+    return text if has_ended else whole_sentences(text) or text
+
+
 def _distinct_sentences(ranking: Ranking, tokenizer: Tokenizer, count: int) -> list[tuple[str, float]]:
     """Word pieces can spell one sentence in several ways."""
     sentences: dict[str, float] = {}
     for tokens, score in ranking:
-        sentences.setdefault(tokenizer.decode(tokens), score)
+        sentences.setdefault(_as_text(tokens, tokenizer), score)
         if len(sentences) == count:
             break
     return list(sentences.items())

@@ -3,20 +3,18 @@
 import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
 from vidcap.core.batch import Batch, Captions, Clips
 from vidcap.core.devices import gather
-from vidcap.decoding.ensemble import Member, members_of
+from vidcap.decoding.ensemble import Member, members_of, mixture
 from vidcap.errors import require
 from vidcap.metrics import METRICS
 from vidcap.metrics.caption_scores import CaptionScores
-from vidcap.models.decoder import Memory
 from vidcap.models.masking import mask_frames
 from vidcap.trained.model import ENSEMBLE, TrainedModel
 
@@ -52,6 +50,7 @@ class Evaluator:
         choose_by: A score by which the best decoder is chosen, in place of the model's own.
         all_systems: Also caption with the systems that are not reported.
         perplexity_captions: How many of each clip's references perplexity is measured on. By default, all.
+        captioned: Caption only so many clips, to be read. The others' captions are empty, so there can be no `metrics`.
     """
 
     def __init__(
@@ -63,9 +62,11 @@ class Evaluator:
         choose_by: str | None = None,
         all_systems: bool = True,
         perplexity_captions: int | None = None,
+        captioned: int | None = None,
     ) -> None:
         model.search.check()
         self.model, self.choose_by, self.perplexity_captions = model, choose_by, perplexity_captions
+        self.captioned = captioned
         models = [model, *(member for partner in model.partners for member in partner.team)]
         for module in (model.masker, *(each.captioner for each in models)):
             if module:
@@ -104,12 +105,19 @@ class Evaluator:
     def update(self, batch: Batch) -> None:
         teams = self._teams(batch.clips)
         for name, team in teams.items():
-            entries = zip(batch.clips.ids, self.model.search(team), batch.references, strict=True)
+            entries = zip(batch.clips.ids, self._search(team), batch.references, strict=True)
             unseen = [entry for entry in entries if entry[0] not in self.seen]
             self.scores[name].update(*(zip(*unseen, strict=True) if unseen else ([], [], [])))
         self._measure_surprise(batch, teams)
         if self.model.masker and batch.captions and batch.captions.embeddings is not None:
             self._measure_masks(batch.clips, batch.captions)
+
+    def _search(self, team: Sequence[Member]) -> list[str]:
+        if self.captioned is None:
+            return self.model.search(team)
+        count = 0 if self.details else self.captioned  # of the first batch
+        few = self.model.search([replace(member, values=member.values[:count]) for member in team]) if count else []
+        return few + [""] * (len(team[0].values) - len(few))
 
     def _measure_surprise(self, batch: Batch, teams: Mapping[str, Sequence[Member]]) -> None:
         """At each clip's references, end tokens included. Unknown words are left out, as search never writes one."""
@@ -127,11 +135,10 @@ class Evaluator:
             return values.new_zeros(clips).index_add_(0, owner, values.where(known, 0)).tolist()
 
         members = {id(member): member for team in teams.values() for member in team}
-        log_probs = {key: _log_probs(member, captions) for key, member in members.items()}
+        log_probs = {key: member.log_probs(captions) for key, member in members.items()}
         surprise = {}
         for name, team in teams.items():
-            mean = torch.stack([log_probs[id(member)] for member in team]).logsumexp(0) - math.log(len(team))
-            surprise[name] = by_clip(-mean)
+            surprise[name] = by_clip(-mixture([log_probs[id(member)] for member in team]))
         for place, (clip, tokens) in enumerate(zip(batch.clips.ids, by_clip(known.long()), strict=True)):
             self.details[clip] |= {"tokens": tokens, "surprise": {name: surprise[name][place] for name in teams}}
 
@@ -170,12 +177,3 @@ class Evaluator:
         if shares := [pair for clip in details for pair in clip.get("mask_accuracy_and_chance", [])]:
             outcome.figures |= zip(("mask_accuracy", "mask_chance"), torch.tensor(shares).mean(0).tolist(), strict=True)
         return outcome
-
-
-def _log_probs(member: Member, captions: Captions) -> Tensor:
-    """(P,) of the captions' tokens."""
-    (logits,) = member.captioner(Memory(member.values[:, None]), captions, [member.decoder])
-    parts = []
-    for tokens in logits.chunks():
-        parts.append(-F.cross_entropy(logits.compute(tokens)[:, 0], captions.targets[tokens], reduction="none"))
-    return torch.cat(parts)

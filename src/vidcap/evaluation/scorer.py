@@ -12,10 +12,13 @@ from vidcap.core.clip import Clip
 from vidcap.core.files import without_paths
 from vidcap.errors import require, unknown
 from vidcap.metrics import METRICS
+from vidcap.text.sentences import are_paragraphs
 
 # A measure is a module of this package. It has `MODELS`, the default by language with None for any other, and
-# `by_clip(model, systems, clips, language, device)`, which gives an array of (systems, clips).
-MEASURES = {"BERTScore": "bert_score", "CLIPScore": "clip_score"}
+# `by_clip(model, systems, clips, language, device)`, which gives an array of (systems, clips) for each of its scores.
+MEASURES = {"BERTScore": "bert_score", "CLIPScore": "clip_score", "Facts": "facts"}
+FACTS = ("Facts", "Facts-P", "Facts-R")  # F1, precision and recall
+MEASURED = ("BERTScore", "CLIPScore", *FACTS)
 
 Captions = Mapping[str, str]  # by clip
 
@@ -46,6 +49,12 @@ def parse_measures(texts: Iterable[str], language: str = "en") -> list[Measure]:
         defaults = _module(name).MODELS
         measures[name] = Measure(name, model.strip() or defaults.get(language, defaults[None]))
     return list(measures.values())
+
+
+def with_facts(measures: Sequence[str], references: Iterable[Sequence[str]]) -> list[str]:
+    """Paragraphs always get that measure, as the usual ones say little of them."""
+    has_facts = any(text.lower().startswith("facts") for text in measures)
+    return [*measures, *["Facts"] * (not has_facts and are_paragraphs(text for own in references for text in own))]
 
 
 def _module(measure: str) -> ModuleType:
@@ -85,15 +94,31 @@ class Scorer:
     def __call__(self, captions: Captions) -> dict[str, float]:
         """The scores of all clips together, times 100."""
         scores = self.coco.scores(captions, self.metrics, self.fast_cider)
-        return scores | {each.name: float(self._measure(each, [captions]).mean()) for each in self.measures}
+        return scores | {name: float(values.mean()) for name, values in self._measured([captions]).items()}
 
     def by_clip(self, systems: Sequence[Captions]) -> dict[str, NDArray[np.float64]]:
         """For each score, (systems, clips) in the references' order. The mean of a row is that system's score."""
         values = {name: np.stack([self.coco.by_clip(each, name) for each in systems]) for name in self.metrics}
-        return values | {measure.name: self._measure(measure, systems) for measure in self.measures}
+        return values | self._measured(systems)
 
-    def _measure(self, measure: Measure, systems: Sequence[Captions]) -> NDArray[np.float64]:
+    def faulty_statements(self, captions: Captions) -> list[dict[str, list[str]]]:
+        """Each clip's `invented` and `missed` ones, if Facts is among the measures."""
         from vidcap.core.devices import default_device
 
+        models, texts = (
+            [each.model for each in self.measures if each.name == "Facts"],
+            [captions[c.id] for c in self.clips],
+        )
+        if not models:
+            return [{"invented": [], "missed": []} for _ in texts]
+        return [each.faults() for each in _module("Facts").verdicts(models[0], texts, self.clips, default_device())]
+
+    def _measured(self, systems: Sequence[Captions]) -> dict[str, NDArray[np.float64]]:
+        measured: dict[str, NDArray[np.float64]] = {}
         texts = [[captions[clip.id] for clip in self.clips] for captions in systems]
-        return _module(measure.name).by_clip(measure.model, texts, self.clips, self.language, default_device())
+        for measure in self.measures:
+            from vidcap.core.devices import default_device  # and with it torch, which the metrics do without
+
+            values = _module(measure.name).by_clip(measure.model, texts, self.clips, self.language, default_device())
+            measured |= zip(FACTS, values, strict=True) if measure.name == "Facts" else [(measure.name, values)]
+        return measured

@@ -12,7 +12,7 @@ from vidcap.errors import VidcapError, require, require_at_least, unknown
 from vidcap.features.backbones import Derived, ImageBackbone, Imported, Source
 from vidcap.features.backbones.scene_graph import SceneGraphBackbone
 from vidcap.features.backbones.video import Actions, VideoBackbone
-from vidcap.features.backbones.visual_tokens import VisualTokens
+from vidcap.features.backbones.visual_tokens import VideoFrames, VisualTokens
 from vidcap.features.importers import IMPORT_KEYS, ImportOptions
 from vidcap.features.pretrained import fastest, name_of, revision_of, weights_digest
 
@@ -25,6 +25,7 @@ SOURCES: Family[Source] = Family(
         "actions": Actions,
         "scene_graph": SceneGraphBackbone,
         "visual_tokens": VisualTokens,
+        "video_frames": VideoFrames,
         "imported": Imported,
     },
 )

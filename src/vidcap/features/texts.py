@@ -10,6 +10,7 @@ from torch.nn import functional as F
 from vidcap.core.batch import DataInfo
 from vidcap.core.progress import Cost, progress, seconds_of
 from vidcap.errors import require
+from vidcap.features.backbones.visual_tokens import KINDS
 from vidcap.features.pretrained import (
     Precision,
     autocast,
@@ -192,12 +193,13 @@ def forecast_sentences(store: Store, captions: Sequence[str], device: torch.devi
     return [*downloads, Cost(what, seconds, lacking * sample.entry.nbytes)], sample
 
 
-def pretrained_length(data: DataInfo, captions: Sequence[str]) -> int:
-    """The tokens that a pretrained captioner may write: enough for each training caption, if it has any."""
+def pretrained_length(data: DataInfo, captions: Sequence[str], trains: bool) -> int:
+    """The tokens that a pretrained captioner may write: enough for each training caption."""
     from transformers import AutoTokenizer
 
-    models = [recipe["model"] for recipe in data.recipes.values() if recipe["type"] == "visual_tokens"]
+    models = [recipe["model"] for recipe in data.recipes.values() if recipe["type"] in KINDS]
     if not (captions and models):
         return UNTRAINED_LENGTH
     tokens = from_pretrained(AutoTokenizer, models[0])(list(captions), add_special_tokens=False, verbose=False)
-    return max(2 * USUAL_LENGTH, max(map(len, tokens["input_ids"])) + 4)  # with room for the answer's lead and end
+    longest = max(map(len, tokens["input_ids"])) + 4  # with room for the answer's lead and end
+    return max(2 * USUAL_LENGTH if trains else UNTRAINED_LENGTH, longest)

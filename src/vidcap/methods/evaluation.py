@@ -9,10 +9,12 @@ import pytorch_lightning as pl
 from vidcap.core.batch import Batch
 from vidcap.errors import require
 from vidcap.evaluation.evaluator import PERPLEXITY, SPLIT_METRICS, Evaluator, Outcome
+from vidcap.text.sentences import are_paragraphs
 from vidcap.trained.model import ENSEMBLE, TrainedModel
 
 CIDER_CLIPS = 100  # on fewer, CIDEr is mostly noise: on 27 of MSVD it fell by 50 while the model improved
 LATEST = "last"
+SHOWN_PARAGRAPHS = 3
 
 Listener = Callable[[pl.Trainer, str, Outcome], None]  # which is also told the split
 
@@ -23,7 +25,7 @@ class Evaluation(pl.Callback):
     Lightning's precision does not reach its hooks, so scores are computed in that of the weights.
 
     Args:
-        monitor: What tells the better of two checkpoints or decoders. `auto` goes by the number of clips.
+        monitor: What tells the better of two checkpoints or decoders. `auto` goes by the clips and captions.
     """
 
     def __init__(self, monitor: str = "auto") -> None:
@@ -43,9 +45,10 @@ class Evaluation(pl.Callback):
     def setup(self, trainer: pl.Trainer, module: Any, stage: str) -> None:
         data = cast(Any, trainer).datamodule
         self.hashes = data.summary().fingerprints
+        self.has_paragraphs = are_paragraphs(text for texts in data.summary().references.values() for text in texts)
         if self.monitor == "auto" and "val" in self.hashes:
-            few_clips = PERPLEXITY if module.fits_references else LATEST
-            self.monitor = "CIDEr" if len(self.hashes["val"]) >= CIDER_CLIPS else few_clips
+            cider_works = len(self.hashes["val"]) >= CIDER_CLIPS and not self.has_paragraphs
+            self.monitor = "CIDEr" if cider_works else PERPLEXITY if module.fits_references else LATEST
         if self.model is None:
             return module.start(stage)
         for model in (self.model, *self.model.partners):
@@ -60,7 +63,7 @@ class Evaluation(pl.Callback):
         metrics = SPLIT_METRICS[split]
         if fitting:
             model.search = replace(model.search, beam_size=options.val_beam_size, length_penalty=1.0, consensus=0)
-            metrics = tuple({"CIDEr", self.monitor} - {PERPLEXITY, LATEST})
+            metrics = tuple({self.monitor, PERPLEXITY if self.has_paragraphs else "CIDEr"} - {PERPLEXITY, LATEST})
         elif self.model is None:
             model.partner_sources, model.trust = options.ensemble_with or [], options.trust
         chooses = options.report != ENSEMBLE and (fitting or model.chosen == ENSEMBLE)
@@ -75,6 +78,7 @@ class Evaluation(pl.Callback):
             choose_by=self.monitor if chooses else None,
             all_systems=options.all_systems,
             perplexity_captions=options.perplexity_captions,
+            captioned=None if metrics else SHOWN_PARAGRAPHS,
         )
 
     def end(self, trainer: pl.Trainer, module: Any, split: str) -> dict[str, float]:

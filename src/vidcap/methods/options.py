@@ -16,7 +16,7 @@ class NetworkOptions:
     dropout: float = 0.3
     """On frames, words and decoder outputs."""
     encoders: list[Spec] | None = None
-    """Any of `global`, `semantic` and `local`, or class paths. By default, `global`."""
+    """Any of `global`, `temporal`, `semantic` and `local`, or class paths. By default, `global`."""
     decoders: list[Spec] | None = None
     """Any of `gru`, `lstm` and `transformer`, or class paths; or `lora`, an adapter on a pretrained vision-language
     model. By default, one GRU."""

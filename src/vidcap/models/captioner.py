@@ -1,8 +1,8 @@
 """The interface of a captioning network, which is all that methods and search see of it."""
 
 import copy
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import TypeVar
 
@@ -13,7 +13,7 @@ from torch.optim.swa_utils import get_ema_multi_avg_fn
 from vidcap.core.batch import Captions, Clips, DataInfo
 from vidcap.core.devices import widen
 from vidcap.losses.chunked import LazyLogits
-from vidcap.models.decoder import Decoder, Memory
+from vidcap.models.decoder import Decoder, Memory, in_mode
 from vidcap.models.encoder import Encoder
 from vidcap.models.grounding import Grounding
 from vidcap.text.tokenizer import Tokenizer
@@ -108,14 +108,8 @@ class Captioner(nn.Module):
         return self(clips, captions, [decoder])[0].compute()
 
 
-@contextmanager
-def without_dropout(module: nn.Module) -> Iterator[None]:
-    training = module.training
-    module.eval()
-    try:
-        yield
-    finally:
-        module.train(training)
+def without_dropout(module: nn.Module) -> AbstractContextManager[None]:
+    return in_mode(module, training=False)
 
 
 Network = TypeVar("Network", bound=Captioner)

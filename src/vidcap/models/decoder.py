@@ -1,5 +1,7 @@
 """The interface of a decoder. Shapes are as in `vidcap.core.batch`; k is the number of beams a clip."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Self
 
@@ -7,6 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from vidcap.core.batch import Captions
+
+LOOP_TOKENS = 24  # a caption that says so many again, word for word, has begun to loop
 
 
 @dataclass
@@ -78,6 +82,24 @@ class Decoder(nn.Module):
     def step(self, words: Tensor, state: State) -> tuple[Tensor, State]:
         """The (C, k, W) embeddings of the last words give (C, k, W) and the next state."""
         raise NotImplementedError
+
+
+def is_looping(tokens: Tensor) -> Tensor:
+    """For each row of (..., length), whether its last tokens stand earlier in it too."""
+    if tokens.shape[-1] <= LOOP_TOKENS:
+        return tokens.new_zeros(tokens.shape[:-1], dtype=torch.bool)
+    windows = tokens.unfold(-1, LOOP_TOKENS, 1)
+    return (windows[..., :-1, :] == windows[..., -1:, :]).all(-1).any(-1)
+
+
+@contextmanager
+def in_mode(module: nn.Module, training: bool) -> Iterator[None]:
+    before = module.training
+    module.train(training)
+    try:
+        yield
+    finally:
+        module.train(before)
 
 
 class Dropout(nn.Dropout):

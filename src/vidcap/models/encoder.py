@@ -1,6 +1,7 @@
-"""The interface of an encoder, and the global one."""
+"""The interface of an encoder, the global one and the temporal one."""
 
 from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -8,7 +9,7 @@ from torch.nn import functional as F
 
 from vidcap.core.batch import Batch, Clips, DataInfo
 from vidcap.core.devices import widen
-from vidcap.errors import require, unknown
+from vidcap.errors import require, require_at_least, require_share, unknown
 
 
 class Encoder(nn.Module):
@@ -67,3 +68,45 @@ class GlobalEncoder(Encoder):
 
     def forward(self, clips: Clips) -> Tensor:
         return join([standardize(clips.features[name]) for name in self.sources])
+
+
+class TemporalEncoder(GlobalEncoder):
+    """The same, plus what a small Transformer makes of the frames and their order.
+
+    Args:
+        sources: Names from `data.features`. By default, all but action distributions and scene graphs.
+        width: Of the Transformer.
+        layers: Its depth.
+        heads: Of its attention.
+        dropout: Within it.
+    """
+
+    def __init__(
+        self,
+        data: DataInfo,
+        sources: list[str] | None = None,
+        width: int = 256,
+        layers: int = 2,
+        heads: int = 4,
+        dropout: float = 0.1,
+    ) -> None:
+        super().__init__(data, sources)
+        require_at_least(1, width=width, layers=layers, heads=heads)
+        require_share(dropout=dropout)
+        require(width % heads == 0, f"the temporal encoder's width, {width}, is no multiple of its {heads} heads")
+        frames = max(data.recipes[name].get("clip_frames", data.frames) for name in self.sources)
+        require(frames > 1, "the temporal encoder needs several frames; raise data.frames")
+        self.narrow = nn.Linear(self.size, width)
+        options: dict[str, Any] = {"activation": "gelu", "batch_first": True, "norm_first": True}
+        blocks = (nn.TransformerEncoderLayer(width, heads, 2 * width, dropout, **options) for _ in range(layers))
+        self.layers = nn.Sequential(*blocks, nn.LayerNorm(width))
+        self.size += width
+
+    def forward(self, clips: Clips) -> Tensor:
+        features = super().forward(clips).to(self.narrow.weight.dtype)
+        states = self.narrow(features).flatten(0, 1)  # (C * V, N, width)
+        frames, width = states.shape[1:]
+        # Cosines of a frame's place in its clip, from half a wave a clip to one for every two frames.
+        places = (torch.arange(frames, device=states.device) + 0.5) / frames
+        positions = (torch.pi * places[:, None] * torch.logspace(0, 1, width, frames, device=states.device)).cos()
+        return torch.cat([features, self.layers(states + positions).unflatten(0, features.shape[:2])], -1)

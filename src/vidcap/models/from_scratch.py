@@ -9,7 +9,7 @@ from vidcap.core.batch import Clips, DataInfo
 from vidcap.core.parts import Family, Spec
 from vidcap.models.captioner import Captioner, Head
 from vidcap.models.decoder import Decoder, Dropout
-from vidcap.models.encoder import Encoder, GlobalEncoder, join, stretch
+from vidcap.models.encoder import Encoder, GlobalEncoder, TemporalEncoder, join, stretch
 from vidcap.models.grounding import Grounding, gate
 from vidcap.models.local import LocalEncoder
 from vidcap.models.recurrent import GRU, LSTM
@@ -19,7 +19,10 @@ from vidcap.models.vlm.lora import LoRA
 from vidcap.text.vocabulary import vocabulary_of
 
 ENCODERS: Family[Encoder] = Family(
-    "encoder", Encoder, {"global": GlobalEncoder, "semantic": SemanticEncoder, "local": LocalEncoder}, ("data",)
+    "encoder",
+    Encoder,
+    {"global": GlobalEncoder, "temporal": TemporalEncoder, "semantic": SemanticEncoder, "local": LocalEncoder},
+    ("data",),
 )
 DECODERS: Family[Decoder] = Family(
     "decoder", Decoder, {"gru": GRU, "lstm": LSTM, "transformer": Transformer, "lora": LoRA}, ("width", "dropout")

@@ -23,6 +23,9 @@ _ASKS_FOR_CAPTION = re.compile(
     re.IGNORECASE,
 )
 _PROMPT = re.compile(r"(please )?(describe|caption|write|summari[sz]e|say|what)\b[^.?:]*[.?:]", re.IGNORECASE)
+_IS_REQUEST = re.compile(
+    r"\b(describe|caption|write|summari[sz]e|give|provide|elaborate|narrate)\b|[?？]|描述", re.IGNORECASE
+)
 _HAS_CHOICES = re.compile(r"\bA[.):] .*\bB[.):] ", re.DOTALL)
 
 _ENDS = {"start": ("end", "stop", "finish"), "begin": ("end",), "onset": ("offset",), "from": ("to",), "in": ("out",)}
@@ -42,6 +45,7 @@ class Choice:
     times: Times | None
     sources: list[str]
     category: str | None
+    prompt: str | None
     are_joined: bool  # whether a cell holds several captions, with `JOINT` between them
 
     def roles(self) -> dict[str, str]:
@@ -49,6 +53,7 @@ class Choice:
         roles = [(self.video, "video"), (self.file, "file"), *((name, "caption") for name in self.captions)]
         roles += [(self.split, "split"), (start, "start" if end or duration else "times"), (end, "end")]
         roles += [(duration, "duration"), *((name, "source") for name in self.sources), (self.category, "category")]
+        roles += [(self.prompt, "prompt")]
         return {name: role for name, role in roles if name}
 
 
@@ -90,7 +95,8 @@ class Evidence:
         are_joined = known.references is None and sum(bool(JOINT.search(text)) for text in texts) > len(texts) / 4
         split = self._split([name for name in others if name != category or "split" in known.named])
         file = None if file == video else file
-        return Choice(video, captions, file, split, self._times(others, video), sources, category, are_joined)
+        times, prompt = self._times(others, video), self._prompt(others)
+        return Choice(video, captions, file, split, times, sources, category, prompt, are_joined)
 
     @property
     def _listed(self) -> str:
@@ -216,11 +222,22 @@ class Evidence:
         require(len(echoed) <= len(self.rows) / 2, f"{echoed[:1]} starts with its prompt; keep the answers alone")
 
         quiz = [text for text in questions if _HAS_CHOICES.search(text) or not _ASKS_FOR_CAPTION.search(text)]
-        if quiz and "caption" not in self.known.named and (len(questions) > 1 or not self._is_prose(caption)):
+        is_settled = "caption" in self.known.named or self.known.named.get("prompt")
+        if quiz and not is_settled and (len(questions) > 1 or not self._is_prose(caption)):
             raise VidcapError(
                 f"the rows answer other questions, such as {quiz[0][:80]!r}; keep those that ask for a caption, "
                 f"or if every answer is one, say so with {self.known.example('caption', caption)}"
             )
+
+    def _prompt(self, columns: list[str]) -> str | None:
+        """One that asks for a caption in every row. A generator's prompt describes the video, and asks for nothing."""
+        if "prompt" in self.known.named:
+            return self.known.given("prompt", columns)
+        for name in columns:
+            texts = self._texts(name) if leaf(name) in _QUESTIONS else []
+            if texts and all(_ASKS_FOR_CAPTION.search(text) and _IS_REQUEST.search(text) for text in texts):
+                return name
+        return None
 
     def _split(self, columns: list[str]) -> str | None:
         """The column that holds the names of splits, whatever it is called."""

@@ -11,7 +11,7 @@ from vidcap.errors import VidcapError, require, unknown
 from vidcap.readers.cells import plain
 from vidcap.readers.names import NameIndex
 
-ROLES = ("video", "caption", "split", "start", "end", "duration", "category")
+ROLES = ("video", "caption", "split", "start", "end", "duration", "category", "prompt")
 KEY = "[key]"  # the column made of an object's keys, where each key names a video
 
 Named = Mapping[str, str | None]  # a column for some of the roles. None says that no column has the role

@@ -14,6 +14,7 @@ from vidcap.readers.headings import Columns
 from vidcap.readers.ids import without_suffix
 from vidcap.readers.layouts import CONVERSATIONS, JsonLayout, Row, Rows, flattened, is_json, spread
 from vidcap.readers.times import Segment, segment_id
+from vidcap.text.markup import without_placeholders
 
 log = logging.getLogger(__name__)
 
@@ -26,6 +27,7 @@ class Record(NamedTuple):
     video: str | None = None  # the name of its file, where that is not the id
     segment: Segment | None = None  # the part of that file that it is
     category: str | None = None
+    prompt: str | None = None  # what the caption answers, in a file that says; empty in a row that does not
 
 
 def read_records(path: Path, language: str = "en") -> list[Record]:
@@ -62,6 +64,10 @@ def _english_rows(rows: Rows) -> Rows:
         if as_identifier(cells.pop("language", None)).lower() == "english":
             name = "_".join(as_identifier(cells.pop(column, None)) for column in ("videoid", "start", "end"))
             yield place, {"videoid": name, **cells}
+
+
+def _as_prompt(cell: object) -> str:
+    return without_placeholders(" ".join(str(part) for part in leaves(cell) if not is_blank(part))).strip()
 
 
 def _sample(rows: Rows) -> list[Row]:
@@ -137,11 +143,12 @@ class CaptionFile:
         source = next(filter(None, map(as_identifier, map(row.get, choice.sources))), None)
         file = as_identifier(row.get(choice.file)) or None if choice.file else None
         category = as_identifier(row.get(choice.category)) or None if choice.category else None
+        prompt = _as_prompt(row.get(choice.prompt)) if choice.prompt else None
 
         captions = [text for column in choice.captions if column in row for text in self._captions(column, row[column])]
         for caption, segment in zip(captions or [""], self._segments(row, len(captions) or 1), strict=True):
             for part in JOINT.split(caption) if choice.are_joined else (caption,):
-                self.records.append(Record(name, part, split, source, file, segment, category))
+                self.records.append(Record(name, part, split, source, file, segment, category, prompt))
 
     def _captions(self, column: str, cell: object) -> list[str]:
         texts = leaves(cell)

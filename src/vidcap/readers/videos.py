@@ -1,6 +1,7 @@
 """Finding videos: files, and folders of numbered frames."""
 
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
 from vidcap.core.files import is_animated_webp
@@ -11,9 +12,9 @@ IMAGE = re.compile(r"(.*)\.(jpe?g|png|bmp|webp|tiff?)", re.IGNORECASE)
 SUBTITLE_SUFFIXES = (".srt", ".vtt", ".ass", ".ssa")
 
 
-def find_videos(folder: Path) -> list[Path]:
+def find_videos(folder: Path) -> Iterator[Path]:
     """The videos under a folder, following links and leaving out hidden files."""
-    return [video for parent, names in walk(folder) for video in _videos_in(parent, names)]
+    return (video for parent, names in walk(folder) for video in _videos_in(parent, names))
 
 
 def sidecars(folder: Path) -> dict[Path, Path | None]:

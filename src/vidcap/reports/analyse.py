@@ -12,7 +12,7 @@ import numpy as np
 from vidcap.core.clip import Clip
 from vidcap.core.files import without_paths
 from vidcap.errors import VidcapError, require
-from vidcap.evaluation.scorer import Scorer
+from vidcap.evaluation.scorer import FACTS, MEASURED, Scorer, with_facts
 from vidcap.reports import wording
 from vidcap.reports.statistics import difference
 from vidcap.reports.trials import Trial
@@ -35,6 +35,7 @@ def analyse(
     trust: bool = False,
 ) -> dict[str, Any]:
     """`clips` are the trial's. Without `use_model`, or without a run, only the captions are read."""
+    measures = with_facts(measures, (clip.captions for clip in clips))
     scorer = Scorer({clip.id: clip.captions for clip in clips}, trial.language, ["CIDEr", "ROUGE-L", *measures], clips)
     require("CIDEr" in scorer.metrics, f"an analysis ranks clips by CIDEr. {' '.join(scorer.notes)}")
     notes = [each.note(["this model"] if trial.is_built_on(each.model) else []) for each in scorer.measures]
@@ -49,7 +50,8 @@ def analyse(
     captions = [text.split() for text in scorer.coco.tokenize([trial.captions[clip.id] for clip in clips])]
     references = [[text.split() for text in texts] for texts in scorer.coco.references.values()]
     by_clip = {name: values[0] for name, values in scorer.by_clip([trial.captions]).items()}
-    by_clip = {"CIDEr": by_clip["CIDEr"]} | by_clip
+    by_clip = {name: by_clip[name] for name in (*FACTS, "CIDEr") if name in by_clip} | by_clip  # the first leads
+    statements = scorer.faulty_statements(trial.captions)
     human = human_level(references)
     n_best = run.n_best() if run else {}
 
@@ -64,6 +66,7 @@ def analyse(
                 "human_CIDEr": None if np.isnan(human[index]) else float(human[index]),
                 "invented": wording.invented(captions[index], references[index]),
                 "missed": wording.missed(captions[index], references[index]),
+                "statements": statements[index],
                 "references": clip.captions,
                 "n_best": [{"caption": text, "score": score} for text, score in n_best.get(clip.id, [])],
             }
@@ -76,8 +79,7 @@ def analyse(
         "split": split,
         "scoring": trial.scoring,
         "notes": notes,
-        "scores": _scores(trial, scorer)
-        | {measure.name: float(by_clip[measure.name].mean()) for measure in scorer.measures},
+        "scores": {name: float(by_clip[name].mean()) for name in MEASURED if name in by_clip} | _scores(trial, scorer),
         "measures": {measure.name: without_paths(measure.model) for measure in scorer.measures},
         "human_CIDEr": _mean_human_level(rows),
         "wording": wording.wording(captions, references, _training_words(run), trial.language),

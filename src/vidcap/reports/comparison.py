@@ -9,7 +9,7 @@ import numpy as np
 
 from vidcap.core.clip import Clip
 from vidcap.errors import VidcapError, require
-from vidcap.evaluation.scorer import Scorer
+from vidcap.evaluation.scorer import Scorer, with_facts
 from vidcap.metrics.by_clip import pseudo_values
 from vidcap.reports.markup import one_line
 from vidcap.reports.statistics import Difference, Scores, difference
@@ -42,7 +42,7 @@ class Row:
     @property
     def lead(self) -> str:
         """The metric that figures show. One clip has no CIDEr."""
-        return "CIDEr" if "CIDEr" in self.by_clip else "ROUGE-L"
+        return next(metric for metric in ("Facts", "CIDEr", "ROUGE-L") if metric in self.by_clip)
 
     @property
     def has_seeds(self) -> bool:
@@ -100,7 +100,7 @@ def compare(
         clips = _clips_with_videos(trials, list(references), videos) if measures else []
         # A run does not measure METEOR on its validation clips.
         metrics = [name for name in SHOWN if name != "METEOR" or all(name in (each.scores or SHOWN) for each in trials)]
-        scorer = Scorer(references, trials[0].language, [*metrics, *measures], clips)
+        scorer = Scorer(references, trials[0].language, with_facts([*metrics, *measures], references.values()), clips)
         by_clip = scorer.by_clip([trial.captions for trial in trials]) | _perplexities(trials, list(references))
         for trial in trials:
             if not (trial.scores and len(trial.references) == len(references) and {*scorer.metrics} <= {*trial.scores}):

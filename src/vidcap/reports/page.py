@@ -20,8 +20,8 @@ FRAMES = 4
 
 def write_analysis(analysis: Mapping[str, Any], clips: Sequence[Clip], folder: Path, pictured: int) -> Path:
     """The `pictured` worst clips and as many best ones get their frames."""
-    cider = {row["id"]: row["scores"]["CIDEr"] for row in analysis["clips"]}
-    ranked = sorted(clips, key=lambda clip: cider[clip.id])
+    leading = {row["id"]: next(iter(row["scores"].values())) for row in analysis["clips"]}
+    ranked = sorted(clips, key=lambda clip: leading[clip.id])
     chosen = [clip for place, clip in enumerate(ranked) if place < pictured or place >= len(ranked) - pictured]
     strips = progress(map_ahead(lambda clip: thumbnails(clip, FRAMES), chosen), "Reading frames", total=len(chosen))
     frames = [[without_paths(clip.id), strip] for clip, strip in zip(chosen, strips, strict=True)]

@@ -10,7 +10,7 @@ from typing import Any
 
 from tabulate import tabulate
 
-from vidcap.evaluation.scorer import MEASURES
+from vidcap.evaluation.scorer import FACTS, MEASURED, MEASURES
 from vidcap.reports import markup
 from vidcap.reports.comparison import PERPLEXITY, SHOWN, Comparison, Row
 from vidcap.reports.statistics import Difference
@@ -33,9 +33,10 @@ class Cell:
 def cells(comparison: Comparison) -> list[list[Cell]]:
     """The header, then the rows."""
     metrics = [
-        metric for metric in (*SHOWN, *MEASURES, PERPLEXITY) if any(row.values(metric) for row in comparison.rows)
+        metric for metric in (*SHOWN, *MEASURED, PERPLEXITY) if any(row.values(metric) for row in comparison.rows)
     ]
-    intervals = [metric for metric in WITH_INTERVAL if metric in metrics]
+    metrics.sort(key=lambda metric: metric not in FACTS)
+    intervals = [metric for metric in metrics if metric in WITH_INTERVAL]
     header = ["", "Seeds", "Clips", *metrics, *(f"Δ {metric}" for metric in intervals)]
 
     table = [[Cell(title) for title in header]]

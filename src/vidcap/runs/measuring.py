@@ -7,7 +7,7 @@ from vidcap.core.clip import Clip
 from vidcap.core.files import read_own_json, write_json
 from vidcap.core.parts import flattened
 from vidcap.core.run import Run
-from vidcap.evaluation.scorer import Scorer, parse_measures
+from vidcap.evaluation.scorer import FACTS, Scorer, parse_measures, with_facts
 from vidcap.readers.ids import without_suffix
 
 
@@ -15,15 +15,17 @@ def add_measures(run: Run, names: list[str] | None) -> None:
     """For the run's own captions of the test clips, or of the validation clips if it has no others."""
     results = run.results
     split = next((split for split in ("test", "val") if split in results), None)
-    if not (names and split):
+    if not split:
         return
     captions, clips = {clip: texts[0] for clip, texts in read_captions(run, split).items()}, scored_clips(run, split)
+    names = with_facts(names or [], (clip.captions for clip in clips))
     for name, measure in zip(names, parse_measures(names, results["language"]), strict=True):
         about = {"model": measure.model, "own_backbone": measure.model in backbones_of(run)}
         known = results.setdefault("measures", {})
         # Format 1 had other definitions of both measures.
         if known.get(measure.name) != about | {"version": 2} or measure.name not in results[split]:
-            results.get("val", {}).pop(measure.name, None)  # which may be by another model
+            for score in FACTS if measure.name == "Facts" else [measure.name]:
+                results.get("val", {}).pop(score, None)  # which may be by another model
             results[split] |= Scorer({clip.id: clip.captions for clip in clips}, results["language"], [name], clips)(
                 captions
             )

@@ -25,6 +25,7 @@ from vidcap.methods import CaptionModule
 from vidcap.methods.schedule import check_warmup, time_left
 from vidcap.metrics.cider import Frequencies
 from vidcap.metrics.java import check_java
+from vidcap.models.served import is_served
 from vidcap.runs.checkpointing import limited
 from vidcap.runs.metrics_log import read_log
 from vidcap.runs.session import Session
@@ -41,7 +42,8 @@ def check(session: Session) -> None:
         session.model.check_plan(session.data.outline(), session.cli.trainer_options["max_epochs"])
     require(session.config["monitor"] != "METEOR" or language == "en", "monitor: METEOR knows only English")
     for measure in parse_measures(session.config.get("measures") or [], language):
-        model_json(measure.model, "config.json")
+        if not is_served(measure.model):
+            model_json(measure.model, "config.json")
         if measure.name == "CLIPScore":
             check_reads_text(measure.model, measure.name)
     check_java()

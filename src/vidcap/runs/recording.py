@@ -82,7 +82,12 @@ class Recording(pl.Callback):
         if not trainer.is_global_zero or trainer.sanity_checking:
             return
         if model is None:
-            entry = outcome.scores[outcome.chosen] | {"captions": outcome.captions[outcome.chosen]}
+            captions = outcome.captions[outcome.chosen]
+            if evaluator.captioned:
+                captions = {clip: caption for clip, caption in captions.items() if caption}
+                log.info("%s", "\n".join(f"{clip}: {caption}" for clip, caption in captions.items()))
+                self._log_table(trainer, "val", outcome, [c for c in self._clips(split, outcome) if c.id in captions])
+            entry = outcome.scores[outcome.chosen] | {"captions": captions}
             return write_json(self.run.path / "validations" / f"step{trainer.global_step:08}.json", entry)
 
         self._write_predictions(trainer, split, outcome)  # as the scores may have chosen another decoder
@@ -117,11 +122,15 @@ class Recording(pl.Callback):
         values = {f"{prefix}/{name}": value for name, value in results[split].items() if value is not None}
         for system, scores in outcome.scores.items():
             values |= {f"{prefix}/{system}/{name}": value for name, value in scores.items()}
-        shows_clips = self.start.experiment.config.get("wandb", {}).get("log_captions", self.data.is_public)
         for logger in trainer.loggers:
             logger.log_metrics(values, results["step"])
+        self._log_table(trainer, prefix, outcome, self._clips(split, outcome))
+
+    def _log_table(self, trainer: pl.Trainer, prefix: str, outcome: Outcome, clips: list[Clip]) -> None:
+        shows_clips = self.start.experiment.config.get("wandb", {}).get("log_captions", self.data.is_public)
+        for logger in trainer.loggers:
             if isinstance(logger, WandbLogger) and shows_clips:
-                logger.log_table(f"{prefix}/captions", *_caption_table(outcome, self._clips(split, outcome)))
+                logger.log_table(f"{prefix}/captions", *_caption_table(outcome, clips))
 
 
 def _distinct_share(captions: Collection[str]) -> float:

@@ -2,7 +2,8 @@
 
 import logging
 import threading
-from collections.abc import Iterator
+import time
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -10,8 +11,7 @@ from typing import Any
 import submitit
 
 from vidcap.errors import VidcapError
-from vidcap.studies.jobs import Job
-from vidcap.studies.launch import run_locally
+from vidcap.studies.launch import Launchable, run_locally
 from vidcap.studies.processes import Command
 from vidcap.studies.requeue import RequeuedCommand
 from vidcap.studies.slurm_options import with_time_in_minutes
@@ -21,11 +21,13 @@ REQUEUES = 3  # at the time limit; pre-emptions are not counted
 CPUS_PER_TASK = 8
 WARNING_SECONDS = {"slurm": 90, "local": 30}  # how long before the time limit submitit's signal comes
 SHARE_TO_SAVE = 0.75  # of those seconds; the rest is for requeueing
+SECONDS_TO_REQUEUE = 300
+PAUSED = ("SUSPENDED", "STOPPED", "CONFIGURING", "RESIZING", "REQUEUE", "RESV_DEL", "SIGNALING", "STAGE_OUT")
 
 log = logging.getLogger(__name__)
 
 
-def run_on_slurm(jobs: list[Job], folder: Path, parameters: dict[str, Any]) -> None:
+def run_on_slurm(jobs: Sequence[Launchable], folder: Path, parameters: dict[str, Any]) -> None:
     """Submit the jobs as one array, and wait for them."""
     given = [*parameters, *parameters.get("slurm_additional_parameters", ())]
     gpus = {} if any("gres" in key or "gpus" in key for key in given) else {"gpus_per_node": 1}
@@ -38,14 +40,35 @@ def run_on_slurm(jobs: list[Job], folder: Path, parameters: dict[str, Any]) -> N
     array = submitted[0].job_id.partition("_")[0]
     log.info("Submitted SLURM job %s; waiting for its %d run(s)", array, len(submitted))
     try:
-        for each in submitted:
-            each.wait()
+        _wait(submitted)
     except (KeyboardInterrupt, SystemExit):
         log.warning("The submitted runs go on without this command; `scancel %s` stops them", array)
         raise
 
 
-def run_on_local_executor(jobs: list[Job], folder: Path, parameters: dict[str, Any], at_once: int | None) -> None:
+def _wait(submitted: Sequence[submitit.Job]) -> None:
+    """submitit would take a suspended job for a finished one, and wait without end for one that is not requeued."""
+    preempted_since: dict[str, float] = {}
+    waiting = list(submitted)
+    while True:
+        for job in list(waiting):
+            state, now = job.state.upper(), time.monotonic()
+            since = preempted_since.pop(job.job_id, now)
+            if job.paths.result_pickle.exists() or (job.done() and not state.startswith(PAUSED)):
+                waiting.remove(job)
+            elif state == "PREEMPTED" and now - since > SECONDS_TO_REQUEUE:
+                log.warning("SLURM job %s was pre-empted, and has not been requeued", job.job_id)
+                waiting.remove(job)
+            elif state == "PREEMPTED":
+                preempted_since[job.job_id] = since
+        if not waiting:
+            return
+        time.sleep(1)
+
+
+def run_on_local_executor(
+    jobs: Sequence[Launchable], folder: Path, parameters: dict[str, Any], at_once: int | None
+) -> None:
     """Left to itself, that executor would start every job at once, and hide the GPUs from all of them."""
     run_locally(jobs, at_once, _LocalExecutor(_executor(folder, "local", parameters)))
 

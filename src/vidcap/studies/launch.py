@@ -5,14 +5,18 @@ import os
 import queue
 import signal
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Protocol
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Protocol
 
 import torch
 
-from vidcap.studies.jobs import Job
 from vidcap.studies.processes import Command, Processes
+
+if TYPE_CHECKING:
+    from vidcap.studies.jobs import Job
 
 log = logging.getLogger(__name__)
 
@@ -25,37 +29,60 @@ class Runner(Protocol):
         """Stop the commands that are running, and start no more."""
 
 
-def run_jobs(jobs: Sequence[Job], launch: Callable[[list[Job]], None]) -> list[Job]:
-    """Run what is not finished, stage by stage. Returns the jobs that failed or could not start."""
+class Launchable(Protocol):
+    """A study's job, or a shard of a job that captions an archive."""
+
+    @property
+    def finished(self) -> bool: ...
+
+    @property
+    def log_file(self) -> Path: ...
+
+    def command(self, variables: Mapping[str, str] | None = None) -> Command: ...
+
+
+Launch = Callable[[Sequence[Launchable]], None]
+
+
+@contextmanager
+def stopping_on_sigterm() -> Iterator[None]:
+    """So that a launcher, on its way out, stops what it has started."""
     previous_handler = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, previous_handler)
+
+
+def run_jobs(jobs: Sequence["Job"], launch: Launch) -> list["Job"]:
+    """Run what is not finished, stage by stage. Returns the jobs that failed or could not start."""
+    with stopping_on_sigterm():
         for stage in sorted({job.stage for job in jobs}):
             ready = [job for job in jobs if job.stage == stage and job.unblocked and not job.finished]
             if ready:
                 launch(ready)
-    finally:
-        signal.signal(signal.SIGTERM, previous_handler)
     return [job for job in jobs if not job.finished]
 
 
-def why_failed(job: Job) -> str:
+def why_failed(job: "Job") -> str:
     waiting = [str(other) for other in job.after if not other.finished]
-    if waiting:
-        return f"needs {'; '.join(waiting)}"
+    return f"needs {'; '.join(waiting)}" if waiting else last_words(job.log_file)
 
-    output = job.log_file.read_text(errors="replace").strip() if job.log_file.exists() else ""
+
+def last_words(log_file: Path) -> str:
+    output = log_file.read_text(errors="replace").strip() if log_file.exists() else ""
     last_line = output.rpartition("\n")[2] or "no output"
-    return f"{last_line} ({job.log_file})"
+    return f"{last_line} ({log_file})"
 
 
-def run_locally(jobs: list[Job], at_once: int | None = None, runner: Runner | None = None) -> None:
+def run_locally(jobs: Sequence[Launchable], at_once: int | None = None, runner: Runner | None = None) -> None:
     """By default one at a time on each GPU, or one at a time on the CPU."""
     runner = runner or Processes()
     free_slots: queue.SimpleQueue[dict[str, str]] = queue.SimpleQueue()
     for variables in slots(at_once):
         free_slots.put(variables)
 
-    def run(job: Job) -> None:
+    def run(job: Launchable) -> None:
         variables = free_slots.get()
         try:
             log.info("Starting %s; its log is %s", job, job.log_file)

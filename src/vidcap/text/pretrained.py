@@ -7,21 +7,28 @@ from vidcap.errors import require
 from vidcap.text.markup import without_placeholders
 from vidcap.text.tokenizer import Tokenizer
 
+DETAILED_PROMPT = "Describe this video in detail."
+
 _STAND_IN = "Answer"
 
 
-def question(prompt: str, frames: int) -> list[dict[str, Any]]:
+def question(prompt: str, pictures: int, kind: str = "image") -> list[dict[str, Any]]:
     """The conversation that asks for a caption, in transformers' chat format."""
     text = {"type": "text", "text": without_placeholders(prompt)}
-    return [{"role": "user", "content": [*[{"type": "image"}] * frames, text]}]
+    return [{"role": "user", "content": [*[{"type": kind}] * pictures, text]}]
+
+
+def chat_text(processor: Any, messages: list[dict[str, Any]]) -> str:
+    """Up to where the model answers, if that is its turn. A model that would think first is told not to."""
+    at_once = {"enable_thinking": False} if "enable_thinking" in str(processor.chat_template) else {}
+    return processor.apply_chat_template(messages, add_generation_prompt=messages[-1]["role"] == "user", **at_once)
 
 
 def _around_answer(processor: Any) -> tuple[str, str]:
     """A chat up to where the model answers, and the whole of it with a stand-in for the answer."""
     asked = question("What is this?", 1)
     answer = {"role": "assistant", "content": [{"type": "text", "text": _STAND_IN}]}
-    before = processor.apply_chat_template(asked, add_generation_prompt=True, tokenize=False)
-    return before, processor.apply_chat_template([*asked, answer], tokenize=False)
+    return chat_text(processor, asked), chat_text(processor, [*asked, answer])
 
 
 def end_of_turn(processor: Any) -> list[int]:

@@ -1,6 +1,5 @@
 """Exporting a model to a folder that stands alone, with a card that says what it is."""
 
-import re
 import shutil
 import uuid
 from pathlib import Path
@@ -84,22 +83,15 @@ def _as_code(value: object) -> str:
 
 def write_adapters(captioner: PretrainedCaptioner, folder: Path, base: str) -> None:
     """As `folder/decoder0`, `folder/decoder1`, ..., each for the whole vision-language model."""
-    from peft import LoraConfig, get_peft_model_state_dict
+    from peft import get_peft_model_state_dict
 
-    path = captioner.language_model_path
     auto_mapping = {"base_model_class": captioner.base_class.__name__, "parent_library": "transformers"}
     for index, decoder in enumerate(captioner.decoders):
         assert isinstance(decoder, LoRA)
-        # The vision tower has layers of the same names, which are not adapted.
-        targets = rf"{re.escape(path)}\.(.*\.)?({'|'.join(map(re.escape, decoder.targets))})"
-        config = LoraConfig(
-            **decoder.adapter,
-            target_modules=targets,
-            base_model_name_or_path=name_of(base),
-            revision=captioner.data.tokenizer["revision"],
-        )
+        revision = captioner.data.tokenizer["revision"]
+        config = decoder.config(base_model_name_or_path=name_of(base), revision=revision)
         weights = get_peft_model_state_dict(decoder.language_model, save_embedding_layers=False)
-        named = {f"base_model.model.{path}.{key}": value.cpu() for key, value in weights.items()}
+        named = {f"base_model.model.{decoder.prefix}{key}": value.cpu() for key, value in weights.items()}
         with replacing(folder / f"decoder{index}" / "adapter_model.safetensors") as temporary:
             temporary.write_bytes(save(named))
         config.save_pretrained(str(folder / f"decoder{index}"), auto_mapping_dict=auto_mapping)

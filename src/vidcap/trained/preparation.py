@@ -8,11 +8,12 @@ import torch
 
 from vidcap.core.batch import DataInfo, DataSummary
 from vidcap.errors import require
+from vidcap.features.backbones.visual_tokens import has_plain_tokens
+from vidcap.features.pretrained import from_pretrained, model_json
 from vidcap.features.texts import check_reads_text, embed_phrases, is_multilingual
 from vidcap.models.architecture import Architecture, build_captioner, is_pretrained
 from vidcap.models.captioner import Captioner
 from vidcap.models.masking import MASKINGS
-from vidcap.models.vlm.base_model import check_family
 from vidcap.models.vlm.captioner import build_adapters, visual_source
 from vidcap.trained.model import TrainedModel
 
@@ -47,7 +48,9 @@ def _check_memory(captioner: Captioner) -> None:
 
 
 def _check_pretrained(outline: DataInfo, layers: Architecture, masking: dict[str, Any] | None) -> None:
-    build_adapters(layers["decoders"])
+    from transformers import MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING, AutoConfig
+
+    adapters = build_adapters(layers["decoders"])
     unused = {
         "model.masking": masking,  # it would need a prompt of its own for each caption
         "model.grounding": layers["grounding"],
@@ -56,7 +59,15 @@ def _check_pretrained(outline: DataInfo, layers: Architecture, masking: dict[str
     }
     for option, given in unused.items():
         require(not given, f"{option} cannot be combined with the `lora` decoder; set it to null")
-    check_family(outline.recipes[visual_source(outline)]["model"])
+    source = visual_source(outline)
+    model = outline.recipes[source]["model"]
+    is_known = type(from_pretrained(AutoConfig, model)) in MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
+    require(is_known or "auto_map" in model_json(model, "config.json"), f"{model} is no image-text-to-text model")
+    if outline.recipes[source]["type"] == "visual_tokens" and has_plain_tokens(model):
+        require(
+            not any(adapter.connector or adapter.vision for adapter in adapters),
+            f"stored tokens cannot follow layers that learn; set data.features.{source}.type=video_frames",
+        )
 
 
 def fit_frozen_parts(captioner: Captioner, data: DataSummary, encoders: bool, fast: bool) -> dict[str, float]:

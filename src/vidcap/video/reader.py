@@ -15,6 +15,7 @@ from vidcap.errors import some
 from vidcap.video.container import MAX_SIDE, PacketDecoder, UnreadableVideo, first_frame, open_video, packets_of
 from vidcap.video.pictures import Display, Picture
 from vidcap.video.segments import OVERRUN, Segment, read_segment
+from vidcap.video.skipping import has_exact_times, read_by_skipping
 
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff")
 _LAST_NUMBER = re.compile("[0-9]+(?=[^0-9]*$)")
@@ -71,15 +72,21 @@ def _read_file(path: Path, count: int) -> list[Picture]:
     Packet times give a first answer without decoding, and the decoded frames' own times replace them if the two
     counts differ.
     """
-    packet_times, end = array("d"), -np.inf
+    packet_times, keyframes, end = array("d"), array("q"), -np.inf
     with open_video(path) as (container, stream):
+        may_skip = has_exact_times(container, stream)
         for packet in packets_of(container, stream):
             if packet.size and not packet.is_discard:
+                if packet.is_keyframe:
+                    keyframes.append(len(packet_times))
                 packet_times.append(np.nan if packet.pts is None else packet.pts)
                 end = max(end, packet_times[-1] + (packet.duration or 0))
 
+    wanted = _choose(packet_times, end, count)
+    if may_skip and (found := read_by_skipping(path, np.asarray(packet_times), np.asarray(keyframes), wanted)):
+        return found
     decoder = PacketDecoder(path)
-    pictures, frame_times = _decode(decoder, _choose(packet_times, end, count))
+    pictures, frame_times = _decode(decoder, wanted)
     decoder.report_damage()
     if len(frame_times) != len(packet_times):
         pictures, _ = _decode(PacketDecoder(path), _choose(frame_times, end, count))
@@ -179,6 +186,13 @@ def declared_timing(path: Path) -> tuple[float, float]:
             return (container.duration or 0) / av.time_base, float(stream.average_rate or stream.guessed_rate or 25)
     except UnreadableVideo:
         return 0.0, 25.0
+
+
+def declared_seconds(path: Path, segment: Segment | None = None) -> float:
+    """Of a clip. 0 for one that has no times."""
+    if segment:
+        return segment[1] - segment[0]
+    return declared_timing(path)[0] if path.is_file() else 0.0
 
 
 def seconds(path: Path) -> float:

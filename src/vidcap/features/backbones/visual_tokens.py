@@ -1,4 +1,4 @@
-"""What a pretrained vision-language model's vision tower and projector make of each frame."""
+"""Frames for a pretrained vision-language model: what its vision tower and connector make of them, or their pixels."""
 
 import inspect
 from typing import Any
@@ -8,8 +8,18 @@ from torch import Tensor
 
 from vidcap.errors import require_at_least
 from vidcap.features.backbones import FrameBackbone
-from vidcap.features.pretrained import Precision, from_pretrained, load_pretrained
+from vidcap.features.pretrained import Precision, from_pretrained, load_pretrained, model_json
 from vidcap.video.views import Framing
+
+KINDS = ("visual_tokens", "video_frames")  # the sources here, as experiments name them
+
+# In these, a frame is a run of tokens in a plain causal language model. Others may, for instance, let a frame's
+# tokens see each other or feed them to later layers.
+FAMILIES = ("smolvlm", "idefics3", "qwen2_vl", "qwen2_5_vl")
+
+
+def has_plain_tokens(model: str) -> bool:
+    return model_json(model, "config.json").get("model_type") in FAMILIES
 
 
 def whole_frames(image_processor: object) -> dict[str, bool]:
@@ -24,13 +34,13 @@ def fitting_size(image_processor: Any, size: int) -> int:
     return max(unit, size - size % unit)
 
 
-class VisualTokens(FrameBackbone):
-    """The tokens that stand for a frame in the model's prompt, as one vector of tokens x width.
+class VideoFrames(FrameBackbone):
+    """A frame's pixels as one vector, for a model that runs whole in training.
 
     Args:
         model: An image-text-to-text model of transformers, by hub name or folder.
         size: Frames are squeezed to a square of this side. Keep to the size that the model was trained on.
-        precision: Of the arithmetic. `auto` is 16 bits on devices where that is faster.
+        precision: Of any arithmetic. `auto` is 16 bits on devices where that is faster.
     """
 
     def __init__(
@@ -46,9 +56,19 @@ class VisualTokens(FrameBackbone):
     def framing(self, frames: int) -> Framing:
         return Framing(frames, self.size)
 
+    def forward(self, pixels: Tensor) -> Tensor:
+        return pixels.flatten(1).float()
+
+
+class VisualTokens(VideoFrames):
+    """The tokens that stand for a frame in the model's prompt, as one vector; in other families, its pixels."""
+
     def load(self) -> None:
         from transformers import AutoModelForImageTextToText, AutoProcessor
 
+        self.gives_tokens = has_plain_tokens(self.model)
+        if not self.gives_tokens:
+            return
         self.network: Any = load_pretrained(AutoModelForImageTextToText, self.model)
         self.processor = from_pretrained(AutoProcessor, self.model).image_processor
         self.size = fitting_size(self.processor, self.size)
@@ -56,6 +76,8 @@ class VisualTokens(FrameBackbone):
         language_model.layers = language_model.embed_tokens = self.network.lm_head = None
 
     def forward(self, pixels: Tensor) -> Tensor:
+        if not self.gives_tokens:
+            return super().forward(pixels)
         options = whole_frames(self.processor)
         inputs = self.processor(list(pixels), do_resize=False, return_tensors="pt", **options).to(pixels.device)
         accepted = inspect.signature(self.network.get_image_features).parameters

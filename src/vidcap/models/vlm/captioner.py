@@ -9,20 +9,22 @@ from torch import Tensor, nn
 from vidcap.core.batch import Clips, DataInfo
 from vidcap.core.parts import Spec
 from vidcap.errors import require
-from vidcap.features.pretrained import at_revision, revision_of
+from vidcap.features.backbones.visual_tokens import KINDS
+from vidcap.features.pretrained import revision_of
 from vidcap.models.captioner import Captioner, Head
 from vidcap.models.encoder import sources_of
 from vidcap.models.from_scratch import DECODERS
 from vidcap.models.vlm.base_model import BaseModel
+from vidcap.models.vlm.conversation import with_requests
 from vidcap.models.vlm.lora import LoRA
 from vidcap.text.pretrained import ChatTokenizer
 
 
 def visual_source(data: DataInfo) -> str:
-    sources = sources_of(data, "visual_tokens")
+    sources = [name for kind in KINDS for name in sources_of(data, kind)]
     require(
         len(sources) == len(data.recipes) == 1,
-        "the `lora` decoder reads one source of type visual_tokens and no other, "
+        "the `lora` decoder reads one source of type visual_tokens or video_frames and no other, "
         f"but data.features has {', '.join(data.recipes)}; start from an experiment such as `lora_folder`",
     )
     return sources[0]
@@ -33,7 +35,8 @@ def build_adapters(decoders: Sequence[Spec], dropout: float = 0.0) -> list[LoRA]
     built = [DECODERS.build(spec, width=0, dropout=dropout) for spec in decoders]
     adapters = [decoder for decoder in built if isinstance(decoder, LoRA)]
     require(len(adapters) == len(built), "`lora` cannot be mixed with other decoders, as they share no vocabulary")
-    require(len({adapter.dtype for adapter in adapters}) == 1, "`lora` decoders share one model, and so one dtype")
+    alike = all((each.dtype, each.quantization) == (adapters[0].dtype, adapters[0].quantization) for each in adapters)
+    require(alike, "`lora` decoders share one model, and so one dtype and quantization")
     return adapters
 
 
@@ -46,20 +49,19 @@ class PretrainedCaptioner(Captioner):
         if data.tokenizer["type"] != "pretrained":
             data = replace(data, tokenizer={"type": "pretrained", "revision": revision_of(recipe["model"])})
         adapters = build_adapters(decoders, dropout)
-        base = BaseModel(at_revision(recipe["model"], data.tokenizer["revision"]), adapters[0].dtype)
+        base = BaseModel(recipe, data.tokenizer["revision"], adapters[0].dtype, adapters[0].quantization)
         output = base.whole.get_output_embeddings()
         super().__init__(data, ChatTokenizer(base.processor, output.out_features, data.language, data.max_words))
 
-        self.source, self.language_model_path = source, base.path
-        self.base_class = type(base.whole)
+        self.source, self.base_class = source, type(base.whole)
         self.encoders, self.grounding = [], None
-        self.embedding, self.output = base.whole.get_input_embeddings(), output
+        self.embedding = base.whole.get_input_embeddings() if base.reads_tokens else nn.Identity()
+        self.output = output if base.reads_tokens else nn.Identity()
         for adapter in adapters:
-            adapter.attach(base, recipe["clip_frames"], recipe["size"])
+            adapter.attach(base, data.prompt)
         self.add_module("decoders", nn.ModuleList(adapters))
 
-        everything = self.named_parameters(remove_duplicate=False)
-        self._pretrained = [name for name, weight in everything if not weight.requires_grad]
+        self._trained = {name for name, weight in self.named_parameters() if weight.requires_grad}
         self.register_state_dict_post_hook(_omit_pretrained)
         self.register_load_state_dict_pre_hook(_supply_pretrained)
 
@@ -67,7 +69,7 @@ class PretrainedCaptioner(Captioner):
         return [clips.features[self.source]]
 
     def project(self, descriptions: Sequence[Tensor], clips: Clips) -> Tensor:
-        return descriptions[0]
+        return with_requests(descriptions[0], clips)
 
     def embed(self, tokens: Tensor) -> Tensor:
         return self.embedding(tokens)
@@ -76,14 +78,16 @@ class PretrainedCaptioner(Captioner):
         return Head(self.output)
 
     def pretrained_weights(self) -> list[Tensor]:
-        return [self.get_parameter(name) for name in self._pretrained]
+        return [weight for name, weight in self.named_parameters() if name not in self._trained]
 
 
 def _omit_pretrained(module: PretrainedCaptioner, state: dict[str, Any], prefix: str, _: object) -> None:
-    for name in module._pretrained:
-        del state[prefix + name]
+    for key in [key for key in state if key.startswith(prefix) and key.removeprefix(prefix) not in module._trained]:
+        del state[key]
 
 
 def _supply_pretrained(module: PretrainedCaptioner, state: dict[str, Any], prefix: str, *_: object) -> None:
-    for name in module._pretrained:
-        state[prefix + name] = module.get_parameter(name)
+    weights = dict(module.named_parameters(remove_duplicate=False)) | dict(module.named_buffers(remove_duplicate=False))
+    for name, child in module.named_children():
+        for key in child.state_dict(prefix=f"{name}.").keys() & weights.keys() - module._trained:
+            state[prefix + key] = weights[key]

@@ -1,44 +1,42 @@
-"""A decoder that is a pretrained language model with a LoRA adapter. L is the length of its prompt."""
+"""A decoder that is a pretrained vision-language model with a LoRA adapter."""
 
 import copy
-from dataclasses import dataclass, field, replace
+import re
 from typing import Any, Literal
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
 
 from vidcap.core.batch import Captions
-from vidcap.errors import VidcapError, require_at_least, unknown
-from vidcap.models.decoder import Decoder, Memory, State
-from vidcap.models.vlm import shared_prefix
+from vidcap.errors import VidcapError, require, require_at_least, unknown
+from vidcap.models.decoder import Decoder, Memory, State, in_mode
 from vidcap.models.vlm.base_model import BaseModel
+from vidcap.models.vlm.conversation import split_requests
+from vidcap.models.vlm.from_pixels import FromPixels
+from vidcap.models.vlm.from_tokens import FromTokens
 
 PROMPT = "Describe this video in one short sentence."
 TARGETS = ("q_proj", "v_proj", "o_proj", "down_proj")
+TOKENS_AT_ONCE = 4096
 
-
-@dataclass
-class PromptedState(State):
-    """`shared` holds only each row's clip. The prompts' keys and values stay whole, however the rows are selected."""
-
-    cache: dict[int, tuple[Tensor, Tensor]] = field(default_factory=dict)
+_CONNECTOR = re.compile(r".*\.(connector|\w*projector|merger|\w*merger_list\.\d+)")
 
 
 class LoRA(Decoder):
-    """An adapter on the vision-language model that `data.features` names as its source of type `visual_tokens`.
+    """An adapter on the vision-language model that `data.features` names.
 
     Args:
         rank: Of the adapter's matrices.
         alpha: They are scaled by alpha / rank.
         targets: The language model's layers to adapt. By default q_proj, v_proj, o_proj and down_proj.
-        prompt: What the model is asked, after the frames.
+        prompt: What the model is asked after the frames, where a row has no prompt. The default follows the captions.
         dtype: Of the frozen weights. `auto` is bfloat16 on devices where that is faster. The adapter is in float32.
         gradient_checkpointing: Save memory by computing each layer again in the backward pass.
+        connector: Also train the layers between the vision tower and the language model.
+        vision: Also adapt the vision tower's linear layers.
+        quantization: Options of transformers' `BitsAndBytesConfig`, such as `{load_in_4bit: true}`.
     """
-
-    tokens: Tensor
-    frame_places: Tensor
-    positions: Tensor
 
     def __init__(
         self,
@@ -50,84 +48,105 @@ class LoRA(Decoder):
         prompt: str = PROMPT,
         dtype: Literal["float32", "bfloat16", "auto"] = "float32",
         gradient_checkpointing: bool = False,
+        connector: bool = False,
+        vision: bool = False,
+        quantization: dict[str, Any] | None = None,
     ) -> None:
         super().__init__()
         require_at_least(1, rank=rank)
         require_at_least(0, alpha=alpha)
+        require(not (connector and quantization), "a quantised connector cannot be trained; set connector=false")
         self.targets = targets or list(TARGETS)
         self.adapter: dict[str, Any] = {"r": rank, "lora_alpha": alpha, "lora_dropout": dropout}
         self.prompt, self.dtype, self.gradient_checkpointing = prompt, dtype, gradient_checkpointing
+        self.connector, self.vision, self.quantization = connector, vision, quantization
 
-    def attach(self, base: BaseModel, frames: int, size: int) -> None:
-        """Take a copy of the language model that shares its weights, and add the adapter to that."""
-        from peft import LoraConfig, inject_adapter_in_model
-        from transformers import AttentionInterface
+    def attach(self, base: BaseModel, prompt_of_data: str | None) -> None:
+        """Take a copy of the model that shares its weights, and add the adapter to that."""
+        from peft import inject_adapter_in_model
 
-        shared = {id(weight): weight for weight in base.language_model.parameters()}
-        self.language_model: Any = copy.deepcopy(base.language_model, shared)
-        layers = [name for name, _ in self.language_model.named_modules()]
-        for target in self.targets:
-            if not any(f".{name}".endswith(f".{target}") for name in layers):
-                raise unknown("layer among the targets of lora:", target, {name.rpartition(".")[2] for name in layers})
+        self.prompt = prompt_of_data if prompt_of_data and self.prompt == PROMPT else self.prompt
+        self.adapter |= self._layers(base)
+        self.prefix = f"{base.path}." if base.reads_tokens else ""  # of our layers' names in the whole model
+        part = base.language_model if base.reads_tokens else base.whole
+        self.language_model: Any = copy.deepcopy(part, {id(weight): weight for weight in part.parameters()})
         try:
-            inject_adapter_in_model(LoraConfig(target_modules=self.targets, **self.adapter), self.language_model)
+            inject_adapter_in_model(self.config(self.prefix), self.language_model)
         except ValueError as error:
             raise VidcapError(f"targets of decoder lora: {error}") from error
         for weight in self.language_model.parameters():
             if weight.requires_grad:
                 weight.data = weight.data.float()
 
-        AttentionInterface.register(shared_prefix.NAME, shared_prefix.attend)
-        self.language_model.set_attn_implementation(shared_prefix.NAME)
         if self.gradient_checkpointing:
             self.language_model.gradient_checkpointing_enable({"use_reentrant": False})
         self.language_model.train()
-        for name, values in vars(base.prompt(self.prompt, frames, size)).items():
-            self.register_buffer(name, values, persistent=False)
+        self.runner = (FromTokens if base.reads_tokens else FromPixels)(self.language_model, base)
+        self.prompt_length = self.runner.length(self.prompt)
+
+    def config(self, within: str = "", **options: Any) -> Any:
+        """peft's, for the whole model or for the part of it with that prefix."""
+        from peft import LoraConfig
+
+        names = (re.escape(name.removeprefix(within)) for name in self.adapter["target_modules"])
+        options = self.adapter | options | {"target_modules": "|".join(names)}
+        return LoraConfig(**options)
+
+    def _layers(self, base: BaseModel) -> dict[str, Any]:
+        """By their names in the whole model, as peft takes them. The vision tower has layers of the same last names."""
+        modules = dict(base.whole.named_modules())
+        language = [name for name in modules if name.startswith(f"{base.path}.")]
+        adapted = []
+        for target in self.targets:
+            if not (found := [name for name in language if name.endswith(f".{target}")]):
+                raise unknown("layer among the targets of lora:", target, {name.split(".")[-1] for name in language})
+            adapted += found
+
+        others = [name for name in modules if "." in name and not name.startswith(base.path)]
+        connectors = list(filter(_CONNECTOR.fullmatch, others))
+        require(connectors or not self.connector, "the model has no layer that is called a connector or a projector")
+        for name in others if self.vision else ():
+            if isinstance(modules[name], nn.Linear) and not name.startswith(tuple(connectors)):
+                adapted.append(name)
+        return {"target_modules": adapted, "modules_to_save": connectors if self.connector else None}
 
     def forward(self, words: Tensor, captions: Captions, memory: Memory) -> Tensor:
-        """Each view of a clip is one prompt, which all of the clip's captions follow."""
+        """A batch of many tokens goes through in parts, and only one part's activations are held at a time."""
+        parts = self._parts(captions, memory.values.shape[1])
+        if len(parts) == 1:
+            return self._states(words, captions, memory, parts[0], self.training)
+        given = words, captions, memory
+        states = [checkpoint(self._states, *given, part, self.training, use_reentrant=False) for part in parts]
+        return torch.cat(states)[torch.cat(parts).argsort()]
+
+    def _parts(self, captions: Captions, views: int) -> list[Tensor]:
+        """The places of each part's tokens. A caption stays whole, and a clip's captions follow each other."""
+        clips, lengths = captions.clip.tolist(), captions.row.bincount().tolist()
+        part_of, part, used, before = [0] * len(clips), 0, 0, None
+        for row in sorted(range(len(clips)), key=clips.__getitem__):
+            shares_prompt = self.runner.shares_prompts and clips[row] == before
+            cost = views * (lengths[row] + self.prompt_length * (not shares_prompt))
+            if used and used + cost > TOKENS_AT_ONCE:
+                part, used, cost = part + 1, 0, views * (lengths[row] + self.prompt_length)
+            part_of[row], used, before = part, used + cost, clips[row]
+        of_token = captions.row.new_tensor(part_of)[captions.row]
+        return [(of_token == number).nonzero()[:, 0] for number in range(part + 1)]
+
+    def _states(self, words: Tensor, captions: Captions, memory: Memory, tokens: Tensor, dropout: bool) -> Tensor:
+        """(tokens, V, W). Each view of a clip is one prompt, and each token stands once behind every view."""
         views = memory.values.shape[1]
-        dropped = None if memory.dropped is None else memory.dropped.flatten(0, 1)
-        prompts, visible = self._prompts(memory.values.flatten(0, 1), dropped)
-
-        # Every token once for each view: (P * V,)
-        clip = captions.clip[captions.row]
+        rows = captions.row[tokens]
+        clips, clip = captions.clip[rows].unique(return_inverse=True)
+        frames, requests = split_requests(memory.values[clips].flatten(0, 1), self.prompt)
+        dropped = None if memory.dropped is None else memory.dropped[clips].flatten(0, 1)
         prompt = (clip[:, None] * views + torch.arange(views, device=clip.device)).flatten()
-        caption, position = captions.row.repeat_interleave(views), captions.position.repeat_interleave(views)
-        layout = shared_prefix.TeacherForcing(visible, prompt, caption, position)
+        each = (values.repeat_interleave(views, 0) for values in (words[tokens], rows, captions.position[tokens]))
 
-        inputs = torch.cat([prompts.flatten(0, 1), words.repeat_interleave(views, 0)])
-        positions = torch.cat([self.positions[..., :-1].tile(len(prompts)), self.positions[..., -1:] + position], -1)
-        return self._run(inputs, positions, layout)[visible.numel() :].unflatten(0, (-1, views))
+        with in_mode(self, dropout):  # which may have changed by the time that the backward pass repeats this
+            return self.runner.teach(frames, requests, dropped, prompt, *each).unflatten(0, (-1, views))
 
     def start(self, values: Tensor) -> State:
-        prompts, visible = self._prompts(values, None)
-        layout = shared_prefix.Prompts(visible)
-        self._run(prompts.flatten(0, 1), self.positions[..., :-1].tile(len(prompts)), layout)
-        return PromptedState([torch.arange(len(values), device=values.device)], cache=layout.cache)
+        return self.runner.start(*split_requests(values, self.prompt))
 
     def step(self, words: Tensor, state: State) -> tuple[Tensor, State]:
-        assert isinstance(state, PromptedState)
-        rows = words.shape[:2]  # (C, k)
-        prompt = state.shared[0].repeat_interleave(rows[1])
-        layout = shared_prefix.Step(state.cache, prompt, [past.flatten(0, 1) for past in state.own])
-        positions = (self.positions[..., -1:] + state.position).tile(len(prompt))
-        output = self._run(words.flatten(0, 1), positions, layout)
-        own = [past.unflatten(0, rows) for past in layout.extended]
-        return output.unflatten(0, rows), replace(state, own=own, position=state.position + 1)
-
-    def _prompts(self, frames: Tensor, dropped: Tensor | None) -> tuple[Tensor, Tensor]:
-        """From (R, N, tokens a frame * W): the (R, L, W) embedded prompts, and which of their tokens may be seen."""
-        text = self.language_model.get_input_embeddings()(self.tokens)
-        frame_tokens = frames.reshape(len(frames), len(self.frame_places), text.shape[-1]).to(text.dtype)
-        prompts = text.expand(len(frames), -1, -1).index_copy(1, self.frame_places, frame_tokens)
-        visible = torch.ones(prompts.shape[:2], dtype=torch.bool, device=prompts.device)
-        if dropped is not None:
-            visible[:, self.frame_places] = ~dropped.repeat_interleave(len(self.frame_places) // frames.shape[1], 1)
-        return prompts, visible
-
-    def _run(self, inputs: Tensor, positions: Tensor, layout: object) -> Tensor:
-        """(T, W) to (T, W)"""
-        options = {"position_ids": positions.unsqueeze(-2), "use_cache": False, "layout": layout}
-        return self.language_model(inputs_embeds=inputs[None], **options).last_hidden_state[0]
+        return self.runner.step(words, state)

@@ -58,8 +58,8 @@ class Prompts:
     """The row holds only prompts. Their keys and values are kept for a search."""
 
     def __init__(self, visible: Tensor) -> None:
-        """`visible` is (R, L), and False for the tokens of dropped frames."""
-        self.shape = visible.shape
+        """`visible` is (R, L), and False for padding and for the tokens of dropped frames."""
+        self.shape, self.visible = visible.shape, visible
         causal = torch.ones(self.shape[1], self.shape[1], dtype=torch.bool, device=visible.device).tril()
         self.mask = causal & visible[:, None]
         self.cache: dict[int, tuple[Tensor, Tensor]] = {}  # by layer: (R, G, L, d)
@@ -100,7 +100,7 @@ class TeacherForcing:
 class Step:
     """The row holds the newest token of each beam or sample. It sees its prompt's cache, which is not repeated."""
 
-    cache: dict[int, tuple[Tensor, Tensor]]
+    prompts: Prompts
     prompt: Tensor  # (T,) each token's
     past: list[Tensor]  # by layer: (T, G, tokens so far, 2d) keys and values; empty at the first step
     extended: list[Tensor] = field(default_factory=list)  # the same, with this step's
@@ -108,18 +108,20 @@ class Step:
     def __post_init__(self) -> None:
         self.live, owner = self.prompt.unique(return_inverse=True)
         self.grid = Grid(owner, len(self.live))
+        self.padding = ~self.prompts.visible[self.prompt, None, None]
 
     def __call__(self, query: Tensor, key: Tensor, value: Tensor, scale: float, layer: int) -> Tensor:
         own = torch.cat([key, value], -1)[:, :, None]
         own = torch.cat([self.past[layer], own], 2) if self.past else own
         self.extended.append(own)
         own_keys, own_values = own.chunk(2, -1)
-        prompt_keys, prompt_values = self.cache[layer]
+        prompt_keys, prompt_values = self.prompts.cache[layer]
         if len(self.live) < len(prompt_keys):
             prompt_keys, prompt_values = prompt_keys[self.live], prompt_values[self.live]
 
         query = scale * query.unflatten(1, (key.shape[1], -1))  # (T, G, H / G, d)
-        scores = torch.cat([self._by_prompt(query, prompt_keys.mT), query @ own_keys.mT], -1)
+        for_prompt = self._by_prompt(query, prompt_keys.mT).masked_fill(self.padding, -torch.inf)
+        scores = torch.cat([for_prompt, query @ own_keys.mT], -1)
         on_prompt, on_own = scores.softmax(-1).to(value.dtype).tensor_split([prompt_keys.shape[2]], -1)
         return (self._by_prompt(on_prompt, prompt_values) + on_own @ own_values).flatten(1, 2)
 

@@ -1,0 +1,1 @@
+"""Captioning many files into one output, in a job that can be stopped, divided and carried on."""

@@ -1,0 +1,26 @@
+"""Captions that are paragraphs: telling them from single sentences, and dividing them."""
+
+from collections.abc import Iterable
+
+import regex
+
+PARAGRAPH_WORDS = 40
+
+_WORD = regex.compile(r"\p{Han}{1,2}|[^\s\p{Han}]+")
+_END_OF_SENTENCE = regex.compile(r"""(?<=[^\d\s][.!?])\s+|(?<=[.!?]["')])\s+|(?<=[。！？])""")
+
+
+def are_paragraphs(captions: Iterable[str]) -> bool:
+    """Whether over a quarter of them are, which is too many for measures that were made for one sentence."""
+    is_long = [len(text) > 2 * PARAGRAPH_WORDS and len(_WORD.findall(text)) > PARAGRAPH_WORDS for text in captions]
+    return sum(is_long) > len(is_long) / 4
+
+
+def sentences(text: str) -> list[str]:
+    return [sentence.strip() for sentence in _END_OF_SENTENCE.split(text) if sentence.strip()]
+
+
+def whole_sentences(text: str) -> str:
+    """Of a text that was cut off, the sentences that it ended, each once."""
+    *ended, _ = _END_OF_SENTENCE.split(text + " ")
+    return " ".join(dict.fromkeys(filter(None, map(str.strip, ended))))
