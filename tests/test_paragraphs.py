@@ -21,7 +21,13 @@ PARAGRAPH = " ".join(f"The cat is eating at home {number}, and the dog is runnin
 
 def lora(family):
     model = tiny_vision_language_model("model", family)
-    return "run", "lora_folder", "data.root=clips", f"data.features.tokens={{model: {model}, size: {SIZE}}}", "run_dir=run"
+    return (
+        "run",
+        "lora_folder",
+        "data.root=clips",
+        f"data.features.tokens={{model: {model}, size: {SIZE}}}",
+        "run_dir=run",
+    )
 
 
 def test_a_paragraph_is_kept_whole_and_validation_shows_a_few(vidcap, monkeypatch):
@@ -32,7 +38,9 @@ def test_a_paragraph_is_kept_whole_and_validation_shows_a_few(vidcap, monkeypatc
         Path(f"clips/{index}.txt").write_text(PARAGRAPH.replace("home", f"home{index}"))
     vidcap(*lora("smolvlm"), "trainer.max_epochs=1", "data.validation_share=0.7")
     captioner = TrainedModel.load("run").captioner
-    assert len(PARAGRAPH.split()) > 300 and captioner.tokenizer.decode(captioner.tokenizer.encode(PARAGRAPH)) == PARAGRAPH
+    assert (
+        len(PARAGRAPH.split()) > 300 and captioner.tokenizer.decode(captioner.tokenizer.encode(PARAGRAPH)) == PARAGRAPH
+    )
     assert captioner.decoders[0].prompt == "Describe this video in detail."
     validation = load(next(Path("run/validations").iterdir()))
     assert len(validation["captions"]) == 3 and "CIDEr" not in validation and len(load("run/val_predictions.json")) == 5
@@ -45,7 +53,9 @@ def test_one_model_learns_to_answer_each_prompt_in_its_own_way(family, vidcap):
     rows = [(noise_video(f"clips/{n}.mp4", n).name, *pair) for n in range(10) for pair in answers.items()]
     with open("clips/captions.csv", "w", newline="") as file:
         csv.writer(file).writerows([("video", "prompt", "caption"), *rows])
-    vidcap(*lora(family), "trainer.max_epochs=1", "data.steps_per_epoch=100", "model.learning_rate=0.01", "data.frames=2")
+    vidcap(
+        *lora(family), "trainer.max_epochs=1", "data.steps_per_epoch=100", "model.learning_rate=0.01", "data.frames=2"
+    )
     assert load("run/results.json")["val"]["clips"] == 4
     vidcap("export", "run", "exported")
     assert {prompt: VideoCaptioner("exported", prompt=prompt)("clips/0.mp4") for prompt in answers} == answers

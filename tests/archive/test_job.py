@@ -93,7 +93,12 @@ def test_lists_and_caption_files_name_the_videos(example):
     VideoCaptioner(RUN).write(["clips/list.txt", "clips/spans.csv"], "out.jsonl")
     found = [(row["video"], row.get("start"), "error" in row) for row in read("out.jsonl")]
     whole = [("clips/clip1.mp4", None, False), ("clips/clip2.mp4", None, False)]
-    assert found == [*whole, ("clips/clip3.mp4", 0, False), ("clips/clip3.mp4", 0.08, False), ("clips/gone.mp4", None, True)]
+    assert found == [
+        *whole,
+        ("clips/clip3.mp4", 0, False),
+        ("clips/clip3.mp4", 0.08, False),
+        ("clips/gone.mp4", None, True),
+    ]
 
 
 def test_sidecars_are_written_where_there_are_none(example, vidcap):

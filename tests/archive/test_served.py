@@ -19,13 +19,23 @@ def test_an_answer_that_is_not_whole_is_a_failure_and_is_asked_for_again(vidcap,
     monkeypatch.setenv("OPENAI_API_KEY", "sk-secret")
     for index in range(6):
         noise_video(f"clips/{index}.mp4", index)
-    answers = [503, "<think>Hm.</think> A cat\nsits.", ("A dog and", "length"), "", ("", "content_filter"), 400, "Fine."]
+    answers = [
+        503,
+        "<think>Hm.</think> A cat\nsits.",
+        ("A dog and", "length"),
+        "",
+        ("", "content_filter"),
+        400,
+        "Fine.",
+    ]
     with chatting(lambda _: answers.pop(0) if answers else "Later.") as (address, requests):
         job = "caption", f"big@{address}", "clips", "--output", "out.jsonl", "--requests", 1, "--frames", 2
         assert "4 files have no caption" in vidcap(*job, fails=True)
         rows = read("out.jsonl")
         assert [row["caption"] for row in rows] == ["A cat sits.", None, None, None, None, "Fine."]
-        assert [cause in row["error"] for cause, row in zip(["cut off", "empty", "refused", "400"], rows[1:5], strict=True)] == [True] * 4
+        assert [
+            cause in row["error"] for cause, row in zip(["cut off", "empty", "refused", "400"], rows[1:5], strict=True)
+        ] == [True] * 4
         assert rows[0]["confidence"] == 0.5 and "4 files captioned, 2 done" in vidcap(*job)
     assert [part["type"] for part in requests[0]["messages"][0]["content"]] == ["image_url", "image_url", "text"]
     assert requests[0]["authorization"] == "Bearer sk-secret"

@@ -75,8 +75,13 @@ def test_a_chat_model_can_judge_and_is_asked_once():
 
 @pytest.mark.parametrize("name", ["ratings.json", "ratings.csv"])
 def test_agreement_with_ratings_is_kendalls_tau(vidcap, name):
-    words, marks = "a man is slicing an onion in his small kitchen at night".split(), [1, 2, 1, 3, 2, 4, 3, 5, 4, 4, 5, 5]
-    rows = {f"v{n}": {"candidate": " ".join(words[: n + 1]), "ref": " ".join(words), "rating": marks[n]} for n in range(12)}
+    words, marks = (
+        ["a", "man", "is", "slicing", "an", "onion", "in", "his", "small", "kitchen", "at", "night"],
+        [1, 2, 1, 3, 2, 4, 3, 5, 4, 4, 5, 5],
+    )
+    rows = {
+        f"v{n}": {"candidate": " ".join(words[: n + 1]), "ref": " ".join(words), "rating": marks[n]} for n in range(12)
+    }
     lines = ["Candidate,Ref,Rating", *(",".join(map(str, row.values())) for row in rows.values())]
     Path(name).write_text(json.dumps(rows) if name.endswith("json") else "\n".join(lines))
     found = json.loads(vidcap("score", "--ratings", name, "--json"))["agreement"]["ROUGE-L"]
@@ -88,4 +93,8 @@ def test_agreement_with_ratings_is_kendalls_tau(vidcap, name):
 @pytest.mark.slow
 def test_agreement_on_msvd_eval_is_as_published_with_the_data(real, vidcap):
     found = json.loads(vidcap("score", "--ratings", real("ratings/msvd_eval.json"), "--json"))["agreement"]
-    assert {name: round(each["tau"], 1) for name, each in found.items()} == {"ROUGE-L": 40.5, "CIDEr": 38.0, "Two raters": 74.5}
+    assert {name: round(each["tau"], 1) for name, each in found.items()} == {
+        "ROUGE-L": 40.5,
+        "CIDEr": 38.0,
+        "Two raters": 74.5,
+    }

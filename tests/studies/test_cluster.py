@@ -7,11 +7,9 @@ from pathlib import Path
 import psutil
 import pytest
 import submitit
-import submitit
 import torch
 
 from vidcap.errors import VidcapError
-from vidcap.studies import cluster
 from vidcap.studies import cluster
 from vidcap.studies.processes import Command
 from vidcap.studies.requeue import RequeuedCommand
@@ -153,7 +151,9 @@ def test_a_suspended_job_is_waited_for_and_one_that_is_preempted_for_good_is_rep
     """`sacct` gives the next of these states whenever submitit asks."""
     Path("bin").mkdir()
     Path("states").write_text("SUSPENDED\n" * 4 + "RUNNING\n" + "PREEMPTED\n" * 99)
-    Path("bin/sacct").write_text('#!/bin/sh\necho "JobID|State|NodeList"\necho "7|$(head -1 states)|a"\nsed -i 1d states\n')
+    Path("bin/sacct").write_text(
+        '#!/bin/sh\necho "JobID|State|NodeList"\necho "7|$(head -1 states)|a"\nsed -i 1d states\n'
+    )
     Path("bin/sacct").chmod(0o755)
     monkeypatch.setenv("PATH", f"{Path('bin').absolute()}{os.pathsep}{os.environ['PATH']}")
     monkeypatch.setattr(cluster, "SECONDS_TO_REQUEUE", 0)

@@ -31,7 +31,9 @@ def find_cuts(path: Path) -> list[float]:
         tick = float(stream.time_base or 0)
         for number, frame in enumerate(PacketDecoder(path).frames(stream, packets_of(container, stream))):
             times.append(number / rate if frame.pts is None else frame.pts * tick - origin)
-            cuts += detector.process_frame(FrameTimecode(number, rate), frame.reformat(WIDTH, HEIGHT, "bgr24").to_ndarray())
+            cuts += detector.process_frame(
+                FrameTimecode(number, rate), frame.reformat(WIDTH, HEIGHT, "bgr24").to_ndarray()
+            )
     return [times[cut.frame_num] for cut in cuts]
 
 
