@@ -9,5 +9,6 @@ data:
   init_args:
     unlabelled: [{type: msrvtt1k}]
     max_missing: 0.05
+    views: 2  # only the unlabelled clips have any
 trainer:
   max_epochs: 8
