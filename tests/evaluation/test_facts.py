@@ -3,7 +3,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import torch
 from scipy.stats import kendalltau
 from transformers import pipeline
 
@@ -32,8 +31,9 @@ def test_precision_and_recall_are_those_of_the_models_own_pipeline():
         return next(e["score"] for e in judge({"text": text, "text_pair": statement}) if e["label"] == "entailment")
 
     references, ours = ["A dog runs on grass.", "An animal plays. It is sunny."], ["A dog plays.", "A man sings."]
-    precision = np.mean([max(entails(reference, each) for reference in references) for each in ours])
-    theirs = [entails(" ".join(ours), each) for each in (references[0], "An animal plays.", "It is sunny.")]
+    sentences = [references[0], "An animal plays.", "It is sunny."]
+    precision = np.mean([max(entails(sentence, each) for sentence in sentences) for each in ours])
+    theirs = [max(entails(each, sentence) for each in ours) for sentence in sentences]
     recall = np.mean([theirs[0], np.mean(theirs[1:])])
     scorer = Scorer({"a": references, "b": ["A cat."]}, measures=["Facts"])
     scores = scorer.by_clip([{"a": " ".join(ours), "b": ""}])
@@ -44,10 +44,11 @@ def test_precision_and_recall_are_those_of_the_models_own_pipeline():
 
 
 def test_a_text_past_the_models_length_is_read_to_its_end():
-    judge = facts.EntailmentJudge(facts.MODELS["en"], torch.device("cpu"))
-    filler = "The wall is plain and white. " * 65
-    said, unsaid = judge([(filler + filler[:270] + end, "A dog barks.") for end in ("A dog barks.", "")])
-    assert said > 0.5 > unsaid
+    filler = "".join(f"Wall {number} is plain and white. " for number in range(100))
+    said, unsaid = (
+        api.score([filler + end], ["A dog barks."], measures=["Facts"])["Facts-R"] for end in ("A dog barks.", "")
+    )
+    assert said > 50 > unsaid
 
 
 def test_paragraphs_are_led_by_facts_and_the_page_has_the_faulty_statements(vidcap):
@@ -86,7 +87,7 @@ def test_agreement_with_ratings_is_kendalls_tau(vidcap, name):
     Path(name).write_text(json.dumps(rows) if name.endswith("json") else "\n".join(lines))
     found = json.loads(vidcap("score", "--ratings", name, "--json"))["agreement"]["ROUGE-L"]
     assert found["low"] < found["tau"] == pytest.approx(100 * kendalltau(range(12), marks)[0])
-    Path(name).write_text(Path(name).read_text().replace("5", '"good"'))
+    Path(name).write_text(Path(name).read_text().replace(": 5", ': "good"').replace(",5", ",good"))
     assert "not a number" in vidcap("score", "--ratings", name, fails=True)
 
 

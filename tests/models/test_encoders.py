@@ -240,5 +240,4 @@ def test_the_temporal_encoder_tells_the_order_of_held_out_pairs_and_the_global_o
         tried, expected = batch(module.eval(), 10 * held_out)
         found = greedy(members_of(module.captioner, [0], tried.clips))
         right[encoder == "global"] = np.mean([ours == theirs for ours, theirs in zip(found, expected, strict=True)])
-    print(right)
     assert right[True] < 0.6 and right[False] > 0.9

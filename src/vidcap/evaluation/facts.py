@@ -5,11 +5,11 @@ texts by rule, and counts a statement by the judge's probability.
 """
 
 import functools
+import itertools
 import re
 import statistics
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import torch
@@ -94,7 +94,7 @@ def verdicts(model: str, captions: Sequence[str], clips: Sequence[Clip], device:
         cases.append((caption, references))
         pairs += [(reference, text) for reference in references for text in statements(caption)]
         pairs += [(caption, text) for reference in references for text in statements(reference) if caption]
-    chances = _entailment(model, pairs, device)
+    chances = (_entailment if is_served(model) else _entailment_by_sentence)(model, pairs, device)
     return [
         Verdicts(
             [(text, max(chances[reference, text] for reference in references)) for text in statements(caption)],
@@ -102,6 +102,13 @@ def verdicts(model: str, captions: Sequence[str], clips: Sequence[Clip], device:
         )
         for caption, references in cases
     ]
+
+
+def _entailment_by_sentence(model: str, pairs: Iterable[Pair], device: torch.device) -> dict[Pair, float]:
+    """Models of entailment learn from single sentences and misjudge paragraphs, so the most telling sentence counts."""
+    parts = {pair: [(sentence, pair[1]) for sentence in sentences(pair[0])] for pair in set(pairs)}
+    chances = _entailment(model, itertools.chain(*parts.values()), device)
+    return {pair: max((chances[part] for part in each), default=0.0) for pair, each in parts.items()}
 
 
 def _entailment(model: str, pairs: Iterable[Pair], device: torch.device) -> dict[Pair, float]:
@@ -135,27 +142,13 @@ class EntailmentJudge:
 
     @torch.no_grad()
     def __call__(self, pairs: Sequence[Pair]) -> Iterator[float]:
-        """A text that is too long for the model is read in overlapping parts, of which the most telling counts."""
         size = max(1, 3 * TOKENS_AT_ONCE // max(len("".join(pair)) for pair in pairs))
-        options: dict[str, Any] = {"truncation": "only_first", "max_length": self.limit, "stride": self.limit // 8}
         for start in range(0, len(pairs), size):
             texts, claims = zip(*pairs[start : start + size], strict=True)
-            cut = self.tokenizer(
-                claims,
-                add_special_tokens=False,
-                truncation=True,
-                max_length=self.limit // 2,
-                return_offsets_mapping=True,
-            )
-            claims = tuple(
-                claim[: offsets[-1][1]] for claim, offsets in zip(claims, cut["offset_mapping"], strict=True)
-            )
             inputs = self.tokenizer(
-                texts, claims, padding=True, return_overflowing_tokens=True, return_tensors="pt", **options
+                texts, claims, padding=True, truncation=True, max_length=self.limit, return_tensors="pt"
             )
-            owners = inputs.pop("overflow_to_sample_mapping")
-            chances = self.network(**inputs.to(self.device)).logits.softmax(-1)[:, self.label].cpu()
-            yield from torch.zeros(len(texts)).scatter_reduce(0, owners, chances, "amax").tolist()
+            yield from self.network(**inputs.to(self.device)).logits.softmax(-1)[:, self.label].tolist()
 
 
 class ChatJudge:
