@@ -93,7 +93,7 @@ def test_a_run_learns_resumes_exports_and_joins_an_ensemble(tiny, vidcap, monkey
         (["model.encoders=[global, semantic]"], "model.encoders cannot be combined"),
         (["model.decoders=[lora, gru]"], "cannot be mixed"),
         (["data.features.appearance=image"], "and no other"),
-        (["data.features.tokens.model=siglip"], "of the family siglip"),
+        (["data.features.tokens.model=siglip"], "no image-text-to-text model"),
     ],
 )
 def test_what_cannot_combine_is_refused_before_any_work(overrides, message, tiny, vidcap):

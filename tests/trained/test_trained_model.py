@@ -255,7 +255,7 @@ def test_the_natural_calls_work():
     assert captioner([]) == []
     with pytest.raises(VidcapError, match="RGB"):
         captioner(np.zeros((4, 3, 8, 8), np.float32))
-    with pytest.raises(VidcapError, match="keeps the prompt"):
+    with pytest.raises(VidcapError, match="takes no prompt"):
         VideoCaptioner("runs/apml", prompt="What?")
 
 

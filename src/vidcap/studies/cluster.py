@@ -56,6 +56,8 @@ def _wait(submitted: Sequence[submitit.Job]) -> None:
             since = preempted_since.pop(job.job_id, now)
             if job.paths.result_pickle.exists() or (job.done() and not state.startswith(PAUSED)):
                 waiting.remove(job)
+            elif state.startswith(PAUSED):
+                job.watcher._finished.discard(job.job_id)  # or it would never ask about this job again
             elif state == "PREEMPTED" and now - since > SECONDS_TO_REQUEUE:
                 log.warning("SLURM job %s was pre-empted, and has not been requeued", job.job_id)
                 waiting.remove(job)
