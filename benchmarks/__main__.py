@@ -7,6 +7,7 @@ import torch
 
 from benchmarks import (
     annotations,
+    archive,
     decoding,
     extraction,
     grounding,
@@ -23,6 +24,7 @@ BENCHMARKS = {
         *(training.apml, training.sc_ssl, training.transformer),
         *(decoding.beam, decoding.cider, extraction.extraction, grounding.grounding, launches.launches),
         *(scale.scale, annotations.annotations, pretrained.lora),
+        *(archive.job, archive.pretrained_job, archive.long_file, archive.finished_job),
     )
 }
 
