@@ -63,8 +63,8 @@ class Case:
         if caption:
             chat.append({"role": "assistant", "content": [{"type": "text", "text": caption}]})
         text = self.processor.apply_chat_template(chat, add_generation_prompt=not caption)
-        text = text.replace(f"{caption}<end_of_utterance>", f"{caption}<stop>")  # SmolVLM's own template for video
         if self.as_video:  # at 30 frames a second
+            text = text.replace(f"{caption}<end_of_utterance>", f"{caption}<stop>")  # from SmolVLM's own template
             total = int(30 * self.clips.seconds[clip])
             chosen = [(2 * part + 1) * total // (2 * frames) for part in range(frames)]
             timing = {"total_num_frames": total, "fps": 30, "duration": total / 30, "frames_indices": chosen}
