@@ -43,6 +43,7 @@ def read_ratings(path: Path, references: Mapping[str, list[str]], language: str 
             rated.append(_rated(str(place), row, references))
         except VidcapError as error:
             raise VidcapError(f"{path}, {place}: {error}") from None
+    require(rated, f"{path}: holds no ratings")
     return rated
 
 
@@ -51,7 +52,9 @@ def _rated(place: str, row: Any, references: Mapping[str, list[str]]) -> Rated:
     cells = {plain(name): unpacked(cell) if isinstance(cell, str) else cell for name, cell in row.items()}
     found = {role: next((cells[name] for name in names if name in cells), None) for role, names in _NAMES.items()}
     for role in ("caption", "rating"):
-        require(not is_blank(found[role]), f"no {role}, in a column such as '{_NAMES[role][0]}'; it has {some([*row])}")
+        has_column = cells.keys() & _NAMES[role]
+        require(has_column, f"no {role}, in a column such as '{_NAMES[role][0]}'; it has {some([*row])}")
+        require(not is_blank(found[role]), f"its {role} is empty")
 
     clip = without_suffix(as_identifier(found["video"]) or place)
     own = [as_caption(text) for text in leaves(found["references"]) if not is_blank(text)] or references.get(clip)
