@@ -2,8 +2,8 @@
 extends: [apml_msvd_light, shared/msvd_part_resnet]
 model:
   init_args:
-    views_per_step: 2
+    views_per_step: 1
     masking: null
-    learning_rate: 4e-4
+    learning_rate: 2e-3
 trainer:
-  max_epochs: 10
+  max_epochs: 5

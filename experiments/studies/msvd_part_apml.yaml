@@ -6,6 +6,8 @@ arms:
   independent2:
     seed_offset: 1000
     set: {<<: *alone, model.ensemble_with: ["@independent"], model.report: ensemble}
+  temporal:
+    set: {<<: *alone, model.encoders: [temporal]}
   autoaugment:
     set: {<<: *alone, model.random_view: true}
   autoaugment2:
