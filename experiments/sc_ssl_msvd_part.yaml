@@ -3,12 +3,16 @@ extends: [sc_ssl_msvd, shared/msvd_part_resnet]
 monitor: last  # 27 clips resolve no CIDEr, and annealing gives up perplexity on purpose
 model:
   init_args:
-    views_per_step: 2
-    warmup_epochs: 4
+    views_per_step: 1
+    warmup_epochs: 3
+    learning_rate: 2e-3
+    joint_learning_rate: 4e-4
+    unlabelled_weight: 0.708  # with a quarter of the paper's unlabelled batch, four times its weight
 data:
   init_args:
     unlabelled: [{type: msrvtt1k}]
+    unlabelled_batch_size: 100
     max_missing: 0.05
     views: 2  # only the unlabelled clips have any
 trainer:
-  max_epochs: 8
+  max_epochs: 4

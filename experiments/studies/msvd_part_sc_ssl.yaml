@@ -12,6 +12,6 @@ arms:
   uda:
     set: {model.class_path: vidcap.methods.UDA}
   sc_ssl_tenth:
-    set: {model.unlabelled_weight: 0.0177}
+    set: {model.unlabelled_weight: 0.0708}
   sc_ssl_tenfold:
-    set: {model.unlabelled_weight: 1.77}
+    set: {model.unlabelled_weight: 7.08}

@@ -9,6 +9,7 @@ from transformers import pipeline
 import vidcap as api
 from tests.helpers import load
 from tests.server import chatting
+from vidcap.errors import VidcapError
 from vidcap.evaluation import facts
 from vidcap.evaluation.scorer import Scorer
 
@@ -49,6 +50,11 @@ def test_a_text_past_the_models_length_is_read_to_its_end():
         api.score([filler + end], ["A dog barks."], measures=["Facts"])["Facts-R"] for end in ("A dog barks.", "")
     )
     assert said > 50 > unsaid
+
+
+def test_one_sentence_past_the_models_length_is_refused():
+    with pytest.raises(VidcapError, match="limit of 512 tokens"):
+        api.score(["a dog barks"], ["plain white walls " * 200 + "a dog barks"], measures=["Facts"])
 
 
 def test_paragraphs_are_led_by_facts_and_the_page_has_the_faulty_statements(vidcap):

@@ -51,11 +51,25 @@ def test_the_human_level_is_pycocoevalcaps_with_each_reference_left_out():
     np.testing.assert_allclose(human_level([[text.split() for text in texts] for texts in clips]), expected)
 
 
+def test_a_caption_is_odd_if_no_reference_has_three_of_its_words_in_a_row():
+    training = [text.split() for text in ("a man is playing a guitar", "a fireworks show is on")]
+    references = [[["rain"], ["a", "dog", "is", "playing", "a", "song"]]]
+    odd = {
+        "a dog is playing a guitar": 0,
+        "a man is playing a fireworks": 1,  # though each pair of its words is known
+        "a man is playing a": 1,
+        "man is playing a guitar": 1,
+    }
+    for caption, expected in odd.items():
+        figures = wording.wording([caption.split()], references, training, "en")
+        assert figures["captions"]["odd"] == expected and figures["references"]["odd"] == 1
+
+
 def test_wording():
     captions = [text.split() for text in ("a man and a man", "a dog is on a", "a cat", "a cat")]
     figures = wording.wording(captions, [[["x"]]] * 4, [["a", "cat"]], "en")["captions"]
     assert figures == {
-        "distinct": 0.75, "vocabulary": 7, "length": 3.5, "repeating": 0.25, "novel": 0.5, "unfinished": 0.25
+        "distinct": 0.75, "vocabulary": 7, "length": 3.5, "repeating": 0.25, "novel": 0.5, "odd": 0.5, "unfinished": 0.25
     }  # fmt: skip
     references = [text.split() for text in ("a dog runs", "the dog plays", "a puppy runs fast")]
     assert wording.invented(["some", "cat", "runs"], references) == ["cat"]

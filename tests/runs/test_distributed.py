@@ -32,7 +32,11 @@ METHODS = {
     ],
     "APML": ["apml_demo", *TINY, f"model.decoders=[gru, {TRANSFORMER}]", "model.masking=soft"],
     **{name: ["sc_ssl_demo", *TINY_SEMI, f"model.class_path=vidcap.methods.{name}"] for name in SEMI},
-    "SCST": ["supervised_demo", *TINY, "model.class_path=vidcap.methods.SCST", "model.cross_entropy_weight=0.1"],
+    "stages": [
+        "apml_demo",
+        *TINY,
+        "stages=[{type: SCST, share: 0.3, cross_entropy_weight: 0.1}, {type: Supervised, share: 0.2}]",
+    ],
     "grounded": [
         "apml_demo",
         *TINY,

@@ -15,11 +15,14 @@ from vidcap.runs.metrics_log import read_log
 pytestmark = pytest.mark.usefixtures("tiny")
 SEMI = "data.labelled_clips=5 model.warmup_epochs=1 model.augmentation=random_drop"
 PLATEAU = "lr_scheduler=ReduceLROnPlateau lr_scheduler.monitor=val/CIDEr lr_scheduler.patience=0"
+SCST = '{"type":"SCST","share":0.05}'
+DISTILLATION = '{"type":"Distillation","share":0.6,"use_unlabelled":false,"teacher_consensus":4}'
 RUNS = {
     "Supervised": "model.average_decay=0.9 model.schedule=cosine",
     "APML": "model=APML model.masking=null trainer.accumulate_grad_batches=2",
     **{name: f"model={name} {SEMI}" for name in ("SCSSL", "PseudoLabel", "PiModel", "MeanTeacher", "UDA")},
     "LabelledOnly": "model=LabelledOnly data.labelled_clips=5 model.warmup_epochs=1",
+    "stages": f"model.schedule=cosine stages=[{SCST},{DISTILLATION}]",  # after 6 and 7 batches
     "scheduler": "optimizer=SGD optimizer.momentum=0.9 lr_scheduler=ExponentialLR lr_scheduler.gamma=0.5",
     "plateau": f"{PLATEAU} lr_scheduler.threshold=1e9 lr_scheduler.threshold_mode=abs",
     "validation in the epoch": "trainer.val_check_interval=2",
@@ -46,6 +49,11 @@ def test_a_signal_saves_and_the_resumed_run_equals_an_uninterrupted_one(name, vi
     assert handlers == {number: signal.getsignal(number) for number in handlers}
     assert same_weights("whole", "parts") and scores("whole") == scores("parts")
     assert sorted(read_log(Path("parts/metrics.csv"))) == sorted(read_log(Path("whole/metrics.csv")))
+
+
+def test_the_validation_after_training_names_the_last_epoch(vidcap):
+    vidcap("run", "tiny.yaml", "data.steps_per_epoch=5", "trainer.val_check_interval=0.5")
+    assert "Epoch 2, step 9" in vidcap.err and "Epoch 2, step 10" in vidcap.err
 
 
 def test_a_signal_in_the_epoch_that_stops_early_does_not_undo_the_stop(vidcap, monkeypatch):

@@ -15,7 +15,8 @@ from vidcap.errors import VidcapError, require, unknown
 CLASS_SECTIONS = ("model", "data")
 OPTIMIZER_SECTIONS = ("optimizer", "lr_scheduler")
 LIGHTNING_KEYS = ("seed_everything", *CLASS_SECTIONS, "trainer", *OPTIMIZER_SECTIONS)
-TOP_KEYS = ("name", *LIGHTNING_KEYS, "ckpt_path", "wandb", "run_dir", "checkpoint_minutes", "measures", "monitor")
+RUN_KEYS = ("ckpt_path", "wandb", "run_dir", "checkpoint_minutes", "measures", "monitor")
+TOP_KEYS = ("name", *LIGHTNING_KEYS, "stages", *RUN_KEYS)
 IGNORED_KEYS = ("verbose", "weights_only", "return_predictions")  # LightningCLI's; accepted, and without effect
 OPTIMIZER_KEYS = {"lr": "learning_rate", "weight_decay": "weight_decay"}  # with the model's name for each
 PLATEAU = "pytorch_lightning.cli.ReduceLROnPlateau"  # torch's, with the `monitor` to follow
@@ -121,7 +122,7 @@ def _parents(extends: Any, path: Path) -> list[str]:
 
 
 def _normalized(given: Config, origin: str, beside: Path | None = None) -> Config:
-    """In LightningCLI's form: `model.width` is short for `model.init_args.width`, and `seed` for `seed_everything`."""
+    """In LightningCLI's form: `seed` is `seed_everything`, and `model.width` and `stages` go to `model.init_args`."""
     config = {}
     for key, value in given.items():
         if key in IGNORED_KEYS:
@@ -138,6 +139,8 @@ def _normalized(given: Config, origin: str, beside: Path | None = None) -> Confi
         if key in CLASS_SECTIONS or (key in OPTIMIZER_SECTIONS and value is not None):
             value = _class_section(key, value, origin)
         config[key] = value
+    if "stages" in config:
+        config.setdefault("model", {"init_args": {}})["init_args"]["stages"] = config.pop("stages")
     return _with_one_learning_rate(config, origin)
 
 

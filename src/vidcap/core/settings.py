@@ -27,7 +27,7 @@ _FEATURE_FILES = re.compile(r"data\.features\.[^.]+\.(file|view_files\.\d+)")
 _PATHS = re.compile(
     r"data\.(root|captions|train_list)"
     r"|data\.unlabelled\.\d+(\.(root|captions))?"
-    r"|model\.(init_from|(ensemble_with|teachers)\.\d+)"
+    r"|model\.(init_from|(ensemble_with|(stages\.\d+\.)?teachers)\.\d+)"
     f"|{_FEATURE_FILES.pattern}"
 )
 

@@ -145,8 +145,12 @@ class EntailmentJudge:
         size = max(1, 3 * TOKENS_AT_ONCE // max(len("".join(pair)) for pair in pairs))
         for start in range(0, len(pairs), size):
             texts, claims = zip(*pairs[start : start + size], strict=True)
-            inputs = self.tokenizer(
-                texts, claims, padding=True, truncation=True, max_length=self.limit, return_tensors="pt"
+            inputs = self.tokenizer(texts, claims, padding=True, return_tensors="pt", verbose=False)
+            longest = inputs["attention_mask"].sum(1).argmax()
+            require(
+                inputs["input_ids"].shape[1] <= self.limit,
+                f"Facts: {texts[longest][:60]!r}... and its statement are past the judge's limit of {self.limit} "
+                "tokens; divide the text into sentences, or name a chat model as the judge",
             )
             yield from self.network(**inputs.to(self.device)).logits.softmax(-1)[:, self.label].tolist()
 

@@ -1,18 +1,21 @@
 """The base of every method: an objective, and the optimiser that steps on it."""
 
+import math
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from vidcap.core.batch import Batch, Captions, Clips
-from vidcap.errors import VidcapError
+from vidcap.core.batch import Batch, Captions, Clips, DataInfo, Needs
+from vidcap.errors import VidcapError, require
 from vidcap.losses.chunked import Terms
 from vidcap.losses.cross_entropy import cross_entropy
 from vidcap.methods.network import NetworkModule
 from vidcap.methods.schedule import Rates, cosine, planned_batches
+from vidcap.methods.stages import Stages
 from vidcap.models.captioner import update_average
 from vidcap.models.decoder import Memory
 from vidcap.models.masking import Mask, mask_frames
@@ -26,6 +29,10 @@ class CaptionModule(NetworkModule):
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.planned_batches: int | None = None  # set while a run is only planned, and has no trainer to ask
+        self.stages = Stages(self)
+        self.follows_a_stage = False  # then `init_from` is set once that one has ended
+        self.first_batch = 0  # of this method's stage
+        self.end_batch: int | None = None  # where another stage follows
         self._finite = FiniteCheck()
 
     # What a method defines
@@ -34,12 +41,20 @@ class CaptionModule(NetworkModule):
         """The `loss` of a batch, and any other scalars to log."""
         raise NotImplementedError
 
+    def begin(self) -> None:
+        """Before its first batch, and again when a run resumes."""
+
+    def own_stages(self) -> list[tuple[int, "CaptionModule"]]:
+        """The first batch and the method of each stage before those that the experiment lists."""
+        return [(0, self)]
+
     def current_learning_rate(self) -> float:
-        return self.options.learning_rate * self.decay(self.batches_done / self.total_batches)
+        return self.options.learning_rate * self.decay(self.progress(self.first_batch))
 
     def scheduled_options(self) -> list[str]:
         """The settings that would keep its learning rate constant, as a scheduler needs."""
-        return ["model.schedule=constant"] if self.options.schedule != "constant" else []
+        remedies = {"model.schedule=constant": self.options.schedule != "constant", "stages=null": self.stages.later}
+        return [remedy for remedy, is_needed in remedies.items() if is_needed]
 
     def after_update(self) -> None:
         if self.averaged:
@@ -51,6 +66,10 @@ class CaptionModule(NetworkModule):
     def total_batches(self) -> int:
         must_end = self.options.schedule != "constant"
         return self.planned_batches or planned_batches(self.trainer, self.batches_done, must_end)
+
+    def progress(self, since: int) -> float:
+        """The share that is done of the batches from that one to the end of its stage."""
+        return (self.batches_done - since) / ((self.end_batch or self.total_batches) - since)
 
     def decay(self, progress: float) -> float:
         return cosine(progress) if self.options.schedule == "cosine" else 1.0
@@ -68,6 +87,16 @@ class CaptionModule(NetworkModule):
 
     # Training
 
+    @property
+    def needs(self) -> Needs:
+        return replace(super().needs, unlabelled=any(method.needs.unlabelled for method in self.stages.later))
+
+    def check_plan(self, outline: DataInfo, max_epochs: int | None) -> None:
+        super().check_plan(outline, max_epochs)
+        self.stages.check_needs()
+        for method in self.stages.later:
+            method.check_plan(outline, max_epochs=None)
+
     def configure_optimizers(self) -> torch.optim.Optimizer:
         parameters = [parameter for parameter in self.parameters() if parameter.requires_grad]
         # Under mixed precision, Lightning refuses to clip the gradients of a fused optimiser.
@@ -82,14 +111,21 @@ class CaptionModule(NetworkModule):
         self._rates = Rates(self.trainer, self.options.learning_rate, self.scheduled_options())
         super().on_fit_start()
 
+    def on_train_start(self) -> None:
+        has_end = self.trainer.estimated_stepping_batches < math.inf
+        require(has_end or not self.stages.later, "stages need a run of known length; set trainer.max_epochs")
+        self.stages.check_needs()
+        self.stages.lay_out(self.total_batches)
+
     def on_train_batch_start(self, batch: Batch, batch_idx: int) -> None:
+        self.stages.prepare()
         # A step's random numbers and learning rate follow from its number, so a resumed run repeats them.
         entropy = np.random.SeedSequence([self.seed, self.batches_done, self.global_rank])
         torch.manual_seed(int(entropy.generate_state(1)[0]))
-        self._rates.set(self.trainer, self.current_learning_rate())
+        self._rates.set(self.trainer, self.stages.current().current_learning_rate())
 
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
-        terms = self.objective(batch)
+        terms = self.stages.objective(batch)
         self.batches_done += 1
 
         detached = {name: value.detach().float() for name, value in terms.items()}
@@ -110,6 +146,11 @@ class CaptionModule(NetworkModule):
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         self._finite.check()
         super().on_save_checkpoint(checkpoint)
+        checkpoint["vidcap"]["stage_starts"] = self.stages.starts
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        super().on_load_checkpoint(checkpoint)
+        self.stages.starts = checkpoint["vidcap"].get("stage_starts", [0])
 
 
 class FiniteCheck:

@@ -20,8 +20,8 @@ class Distillation(CaptionModule):
     """Cross-entropy against the captions that a teacher's consensus search prefers, on clips with or without labels.
 
     Args:
-        teachers: Trained models, which caption as one ensemble. By default, that of `init_from`. They may have
-            another vocabulary than the student, and read any of the data's features.
+        teachers: Trained models, which caption as one ensemble. By default, that of `init_from` or of the stage
+            before. They may have another vocabulary than the student, and read any of the data's features.
         teacher_consensus: The samples that the teacher's search draws for each clip. 0 is its beam search.
         teacher_captions: Each step draws one of this many best captions of a clip.
         reference_weight: Of the cross-entropy against the labelled clips' own captions.
@@ -43,8 +43,7 @@ class Distillation(CaptionModule):
         require_at_least(0, teacher_consensus=teacher_consensus, reference_weight=reference_weight)
         require_at_least(1, teacher_captions=teacher_captions)
         require(self.masking is None, "Distillation cannot be combined with model.masking; set it to null")
-        self.teachers = teachers or ([self.options.init_from] if self.options.init_from else [])
-        self.teacher_consensus, self.teacher_captions = teacher_consensus, teacher_captions
+        self.teachers, self.teacher_consensus, self.teacher_captions = teachers, teacher_consensus, teacher_captions
         self.reference_weight, self.use_unlabelled = reference_weight, use_unlabelled
         self.targets: dict[str, list[list[str]]] = {}  # by split, then by a clip's place in it
 
@@ -54,14 +53,16 @@ class Distillation(CaptionModule):
 
     def check_plan(self, outline: DataInfo, max_epochs: int | None) -> None:
         super().check_plan(outline, max_epochs)
-        require(
-            self.teachers, "Distillation needs a trained model to learn from; set model.init_from or model.teachers"
-        )
-        Teacher(self.teachers, self.teacher_consensus, self.options.trust).check_data(outline)
+        if self.teachers or not self.follows_a_stage:
+            self._teacher().check_data(outline)
 
-    def on_fit_start(self) -> None:
-        super().on_fit_start()
-        teacher = Teacher(self.teachers, self.teacher_consensus, self.options.trust)
+    def _teacher(self) -> Teacher:
+        sources = self.teachers or list(filter(None, [self.options.init_from]))
+        require(sources, "Distillation needs a trained model to learn from; set model.init_from or model.teachers")
+        return Teacher(sources, self.teacher_consensus, self.options.trust)
+
+    def begin(self) -> None:
+        teacher = self._teacher()
         self.trained_on |= teacher.trained_on
         worker = Worker(self.device, self.global_rank, self.trainer.world_size)
         for split in ("train", "unlabelled") if self.use_unlabelled else ("train",):

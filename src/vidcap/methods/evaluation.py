@@ -48,7 +48,8 @@ class Evaluation(pl.Callback):
         self.has_paragraphs = are_paragraphs(text for texts in data.summary().references.values() for text in texts)
         if self.monitor == "auto" and "val" in self.hashes:
             cider_works = len(self.hashes["val"]) >= CIDER_CLIPS and not self.has_paragraphs
-            self.monitor = "CIDEr" if cider_works else PERPLEXITY if module.fits_references else LATEST
+            last_method = [module, *module.stages.later][-1]
+            self.monitor = "CIDEr" if cider_works else PERPLEXITY if last_method.fits_references else LATEST
         if self.model is None:
             return module.start(stage)
         for model in (self.model, *self.model.partners):

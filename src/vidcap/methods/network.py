@@ -193,11 +193,12 @@ class NetworkModule(pl.LightningModule):
         content, trust = read_checkpoint(find_checkpoint(checkpoint_path)), options.get("trust", False)
         TrainedModel.load(checkpoint_path, trust)  # refuses someone else's layers
         entry = checkpoint_entry(content, str(checkpoint_path))
-        path = entry["method"]
-        require(
-            trust or path.startswith("vidcap.") or path.rpartition(".")[0] in sys.modules,
-            f"{checkpoint_path} would import and run {path}; import it yourself, or pass trust=True",
-        )
+        path, stages = entry["method"], entry["options"].get("stages") or []
+        for name in (path, *(str(stage.get("type")) for stage in stages)):
+            require(
+                trust or name.startswith("vidcap.") or name.rpartition(".")[0] in ("", *sys.modules),
+                f"{checkpoint_path} would import and run {name}; import it yourself, or pass trust=True",
+            )
         method = import_class(path)
         require(issubclass(method, cls), f"{checkpoint_path} was written by {path}, which is no {cls.__name__}")
         module = method(**entry["options"] | {"trust": trust} | options)

@@ -1,7 +1,7 @@
 """The options that every method has. In YAML they are flat keys of `model`."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from vidcap.core.parts import Spec
 from vidcap.errors import require, require_at_least, require_share
@@ -46,6 +46,8 @@ class TrainingOptions:
     """Of the cross-entropy."""
     average_decay: float = 0.0
     """Above 0, validate and test a moving average of the weights with this decay a step."""
+    stages: list[dict[str, Any]] | None = None
+    """Methods that train on after this one. Each has a `type`, its `share` of the run's steps, and its own options."""
 
 
 @dataclass(kw_only=True)

@@ -17,6 +17,7 @@ from vidcap.losses.cross_entropy import plain_view
 from vidcap.losses.sc_ssl import annealed_cross_entropy
 from vidcap.methods.base import CaptionModule
 from vidcap.methods.schedule import check_warmup, time_left
+from vidcap.methods.supervised import Supervised
 from vidcap.models.captioner import Captioner, without_dropout
 from vidcap.models.decoder import Memory
 
@@ -94,6 +95,12 @@ class SemiSupervised(CaptionModule):
         )
         if not is_endless:
             check_warmup(self.warmup, self.total_batches)
+        super().on_train_start()
+
+    def own_stages(self) -> list[tuple[int, CaptionModule]]:
+        options = {"learning_rate": self.options.learning_rate, "label_smoothing": self.options.label_smoothing}
+        warming = [(0, self.stages.for_this_network(Supervised, **options))] if self.warmup else []
+        return [*warming, (self.warmup, self)]
 
     def scheduled_options(self) -> list[str]:
         is_constant = self.joint_learning_rate == self.options.learning_rate
@@ -101,23 +108,17 @@ class SemiSupervised(CaptionModule):
         return super().scheduled_options() + own
 
     def current_learning_rate(self) -> float:
-        if self.batches_done < self.warmup:
-            return self.options.learning_rate
-        return self.joint_learning_rate * self.decay(self._progress(-self.warmup))
-
-    def _progress(self, offset: int) -> float:
-        """The share of the run that is done, on a clock that starts `offset` batches earlier."""
-        return (self.batches_done + offset) / (self.total_batches + offset)
+        return self.joint_learning_rate * self.decay(self.progress(self.warmup))
 
     def objective(self, batch: Batch) -> Terms:
         captions = batch.captions
         assert captions is not None
         memory, mask = self.encode(batch.clips, captions)
         terms = dict(mask.terms)
-        if self.annealing == "none" or self.batches_done < self.warmup:
+        if self.annealing == "none":
             terms["cross_entropy"] = self.cross_entropy(memory, captions)
         else:
-            progress = self._progress(self.batches_before if self.annealing == "run" else -self.warmup)
+            progress = self.progress(-self.batches_before if self.annealing == "run" else self.warmup)
             terms |= self._annealed_cross_entropy(memory, captions, progress)
         loss = terms["cross_entropy"] + mask.loss
         if batch.unlabelled is not None:

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vidcap.metrics.cider import CiderD, Frequencies, Words
+from vidcap.metrics.phrases import Phrases
 from vidcap.text.words import STOP_WORDS
 
 # English words that hardly ever end a sentence. Others, such as "on" and "with", often do in real captions.
@@ -20,20 +21,25 @@ def wording(
     captions: Sequence[Words], references: Sequence[Sequence[Words]], training: Collection[Words] | None, language: str
 ) -> dict[str, dict[str, float]]:
     """The same figures for the captions, and for as many references: one of each clip."""
-    known = None if training is None else set(map(tuple, training))
     one_each = [texts[place % len(texts)] for place, texts in enumerate(references)]
-    return {"captions": _figures(captions, known, language), "references": _figures(one_each, known, language)}
+    both = {"captions": captions, "references": one_each}
+    figures = {name: _figures(sentences, language) for name, sentences in both.items()}
+    if training is not None:
+        others = [words for place, texts in enumerate(references) for words in texts if words is not one_each[place]]
+        known, phrases = set(map(tuple, training)), Phrases([*training, *others])
+        for name, sentences in both.items():
+            figures[name]["novel"] = statistics.fmean(tuple(words) not in known for words in sentences)
+            figures[name]["odd"] = statistics.fmean(phrases.unseen(words) > 0 for words in sentences)
+    return figures
 
 
-def _figures(sentences: Sequence[Words], training: set[tuple[str, ...]] | None, language: str) -> dict[str, float]:
+def _figures(sentences: Sequence[Words], language: str) -> dict[str, float]:
     figures = {
         "distinct": len(set(map(tuple, sentences))) / len(sentences),
         "vocabulary": len({word for words in sentences for word in words}),
         "length": statistics.fmean(map(len, sentences)),
         "repeating": statistics.fmean(map(repeats_a_word, sentences)),
     }
-    if training is not None:
-        figures["novel"] = statistics.fmean(tuple(words) not in training for words in sentences)
     if language == "en":
         figures["unfinished"] = statistics.fmean(map(is_unfinished, sentences))
     return figures

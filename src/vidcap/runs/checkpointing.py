@@ -18,6 +18,7 @@ from vidcap.core.migrations import checkpointing_state
 from vidcap.core.run import BEST, LAST, Run
 from vidcap.evaluation.evaluator import PERPLEXITY, Outcome, merit
 from vidcap.methods.evaluation import LATEST, Evaluation
+from vidcap.methods.stages import stage_file
 from vidcap.runs.signals import Signals
 
 AGREE_EVERY = 10  # steps between the processes' votes on saving, each of which waits for the device
@@ -79,9 +80,13 @@ class Checkpoints(Checkpoint):
         self.saved_at = time.monotonic()
         _begin_next_epoch_if_resumed(trainer)
 
-    def on_train_batch_start(self, trainer: pl.Trainer, *_: Any) -> None:
+    def on_train_batch_start(self, trainer: pl.Trainer, module: Any, *_: Any) -> None:
         if self.signals.saved:  # not at the end of the saved step, which has yet to be logged
             self.signals.exit()
+        if self.evaluation and module.stages.is_changing:
+            self.best = None  # the run's result is of its last stage
+            trainer.save_checkpoint(self.run.path / stage_file(module.stages.number), weights_only=True)
+            trainer.strategy.barrier()
 
     def on_train_batch_end(
         self, trainer: pl.Trainer, module: pl.LightningModule, outputs: Any, batch: Any, batch_idx: int
@@ -107,7 +112,7 @@ class Checkpoints(Checkpoint):
 
     def _offer(self, trainer: pl.Trainer, worth: tuple[float, ...], shown: dict[str, float]) -> None:
         self.validated_step = step = trainer.global_step
-        epoch = trainer.current_epoch + (trainer.state.fn == "fit")
+        epoch = trainer.current_epoch + trainer.validating  # after training, the last epoch has been counted
         scores = ", ".join(f"{name} {value:.4g}" for name, value in shown.items())
         log.info("Epoch %d, step %d: validation %s", epoch, step, scores)
         if self.best is None or worth > self.best:

@@ -1,6 +1,7 @@
 """What a run will take, from a few frames, steps and captions that are timed on this machine."""
 
 import copy
+import itertools
 import math
 import statistics
 from collections.abc import Sequence
@@ -96,7 +97,10 @@ def _network_costs(session: Session, splits: Sequence[str]) -> list[Cost]:
         if session.fitted
         else min(total, max((row[0] for row in logged), default=0) * trainer.accumulate_grad_batches)
     )
-    phases = {0: max(0, min(warmup, total) - done), warmup: total - max(warmup, done)}  # batches, by the first
+    module.planned_batches = max(total, 1)
+    module.stages.lay_out(total)
+    spans = itertools.pairwise([*module.stages.starts, total])
+    phases = {first: max(0, end - max(first, done)) for first, end in spans}  # batches still to do, by stage
     batches = {first: data.training_batches()[first].to(device) for first, count in phases.items() if count}
 
     if (grounding := module.captioner.grounding) and not done:
@@ -106,7 +110,6 @@ def _network_costs(session: Session, splits: Sequence[str]) -> list[Cost]:
     some = [texts[0] for texts in module.data.references.values()][:200] or ["a " * 12]
     tokenizer.max_words = math.ceil(statistics.fmean(len(tokenizer.encode(text)) for text in some)) + 2
 
-    module.planned_batches = max(total, warmup + 1)
     steps = {first: _step_seconds(module, batch, first, trainer.precision) for first, batch in batches.items()}
     seconds = None if None in steps.values() else sum((steps[first] or 0) * phases[first] for first in steps)
     seconds = seconds and min(seconds, time_left(trainer)) * trainer.world_size
@@ -151,7 +154,7 @@ def _step_seconds(module: CaptionModule, batch: Any, number: int, precision: str
 
     def step() -> None:
         with torch.autocast(module.device.type, dtype) if "mixed" in precision else nullcontext():
-            loss = module.objective(batch)["loss"]
+            loss = module.stages.objective(batch)["loss"]
         loss.backward()
         optimizer.step()
         optimizer.zero_grad()

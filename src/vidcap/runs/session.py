@@ -25,11 +25,11 @@ from vidcap.errors import VidcapError, require, some
 from vidcap.features.pretrained import trusting
 from vidcap.methods import CaptionModule
 from vidcap.methods.evaluation import Evaluation
+from vidcap.runs.activity import Activity, CsvLog, ProgressLines, Rewinding
 from vidcap.runs.checkpointing import AtomicIO, Checkpoints
 from vidcap.runs.finding import Start, mention_shorter_run
 from vidcap.runs.recording import Recording
 from vidcap.runs.signals import Signals
-from vidcap.runs.stages import CsvLog, ProgressLines, Rewinding, Stages
 from vidcap.runs.wandb_logging import log_model, wandb_logger
 from vidcap.trained.locations import is_hub_name, locate
 from vidcap.trained.model import ENSEMBLE, TrainedModel
@@ -49,7 +49,7 @@ class Session:
 
         self.evaluation = Evaluation(self.config["monitor"]) if isinstance(self.model, CaptionModule) else None
         self.signals = Signals(as_list(self.cli.trainer_options["plugins"]))
-        self.stages = Stages(self.run)
+        self.activity = Activity(self.run)
         minutes = self.config.get("checkpoint_minutes", 10)
         self.checkpoints = Checkpoints(self.run, minutes, self.evaluation, self.signals)
         self.trainer = self.cli.build_trainer(
@@ -61,12 +61,13 @@ class Session:
         )
         if self.evaluation:
             Evaluation.of(self.trainer)
-        self.main_process = self.stages.keeps_time = self.trainer.is_global_zero
+            self.model.stages.folder = self.run.path
+        self.main_process = self.activity.keeps_time = self.trainer.is_global_zero
         if self.trainer.local_rank > 0:
             logging.getLogger("vidcap").setLevel(logging.ERROR)
 
     def _callbacks(self) -> list[pl.Callback]:
-        callbacks: list[pl.Callback] = [self.signals, self.stages, Rewinding(), self.checkpoints]
+        callbacks: list[pl.Callback] = [self.signals, self.activity, Rewinding(), self.checkpoints]
         if self.evaluation:
             callbacks = [self.evaluation, Recording(self.start, self.data, self.evaluation), *callbacks]
         if self.cli.trainer_options["enable_progress_bar"] is None and not self.cli.shows_bar:
@@ -145,7 +146,7 @@ class Session:
     def working(self) -> Iterator[None]:
         """Log to W&B and keep time, and say in one line what Lightning has against the settings."""
         with ExitStack() as stack:
-            stack.callback(self.stages.finish)
+            stack.callback(self.activity.finish)
             if self.main_process:
                 self.run.note_code()
                 if self._wants_wandb():
@@ -185,7 +186,8 @@ class Session:
         earlier = self.start.path.parents[1] if self.start.path else None
         if not (earlier and self.start.path == earlier / LAST and (earlier / BEST).exists()):
             return False
-        for file in (earlier / BEST, earlier / "metrics.csv", *earlier.glob("validations/*.json")):
+        history = [*earlier.glob("validations/*.json"), *earlier.glob("checkpoints/stage*.ckpt")]
+        for file in (earlier / BEST, earlier / "metrics.csv", *history):
             if self.main_process and file.exists():
                 with replacing(self.run.path / file.relative_to(earlier)) as temporary:
                     shutil.copyfile(file, temporary)

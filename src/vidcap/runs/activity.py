@@ -17,7 +17,7 @@ from vidcap.core.run import Run
 from vidcap.runs.metrics_log import append_to_log, rewind_log
 
 
-class Stages(pl.Callback):
+class Activity(pl.Callback):
     """Announces each stage, and adds up the seconds of each over all starts of the run."""
 
     def __init__(self, folder: Run) -> None:

@@ -1,0 +1,116 @@
+"""Methods that train one network in turn."""
+
+import math
+from pathlib import Path
+
+import pytest
+import torch
+
+from tests.helpers import load
+from tests.methods.test_trainer_settings import fit
+from vidcap.errors import VidcapError
+from vidcap.methods import APML, SCST, CaptionModule, LabelledOnly, Supervised
+from vidcap.runs.metrics_log import read_log
+from vidcap.trained import TrainedModel
+
+SCST_HALF = "stages=[{type: SCST, share: 0.5, learning_rate: 0.01}]"
+
+
+class Recorder(Supervised):
+    seen = None
+
+    def objective(self, batch):
+        Recorder.seen = batch.clips.features["appearance"].shape[1]
+        return super().objective(batch)
+
+
+def equal(first, second):
+    return all(torch.equal(first[key], second[key]) for key in first)
+
+
+def test_a_stage_is_a_new_training_from_the_weights_before_it(example):
+    """Each step has the whole data set and no dropout, so that its number does not matter."""
+    data, options = {"batch_size": 1000}, {"width": 8, "dropout": 0.0}
+    second = {"learning_rate": 0.03, "schedule": "cosine", "label_smoothing": 0.2}
+    torch.manual_seed(0)
+    staged = Supervised(**options, learning_rate=0.01, stages=[{"type": "Supervised", "share": 0.6, **second}])
+    rates = fit(staged, data, max_epochs=5).rates
+    cosine = [0.03 * (1 + math.cos(math.pi * step / 6)) / 2 for step in range(6)]
+    assert [rate for (rate,) in rates] == pytest.approx([0.01] * 4 + cosine)
+
+    torch.manual_seed(0)
+    first = Supervised(**options, learning_rate=0.01)
+    fit(first, data, max_epochs=2)
+    first.trainer.save_checkpoint("first.ckpt")
+    then = Supervised(**options, **second, init_from="first.ckpt")
+    fit(then, data, max_epochs=3)
+    torch.testing.assert_close(staged.state_dict(), then.state_dict(), atol=1e-4, rtol=1e-3)
+
+
+def test_a_warm_up_is_a_stage(example):
+    options = {"width": 8, "learning_rate": 0.01}
+    torch.manual_seed(0)
+    warmed = LabelledOnly(**options, warmup_epochs=1, joint_learning_rate=0.02)
+    staged = Supervised(**options, stages=[{"type": "Supervised", "share": 0.5, "learning_rate": 0.02}])
+    fit(warmed)
+    fit(staged)
+    assert equal(warmed.state_dict(), staged.state_dict())
+
+
+def test_a_stage_gets_only_the_views_that_it_asks_for(example):
+    fit(APML(width=8, stages=[{"type": f"{__name__}.Recorder", "share": 0.5}]), {"views": 2})
+    assert Recorder.seen == 1
+
+
+def test_a_run_keeps_each_stages_weights_and_reports_the_last_stage(tiny, vidcap):
+    vidcap("run", "tiny.yaml", "run_dir=alone", "monitor=last")
+    worse = "stages=[{type: Supervised, share: 0.5, learning_rate: 3.0}]"
+    vidcap("run", "tiny.yaml", "run_dir=run", "trainer.max_epochs=4", worse)
+    assert "Stage 2 of 2: Supervised" in vidcap.err
+    assert equal(TrainedModel.load("alone").weights, TrainedModel.load("run/checkpoints/stage1.ckpt").weights)
+    results = load("run/results.json")
+    assert results["step"] > 8 and results["val"]["perplexity"] > load("alone/results.json")["val"]["perplexity"]
+
+
+def test_a_longer_run_goes_on_in_the_stage_that_it_had_reached(tiny, vidcap):
+    vidcap("run", "tiny.yaml", "run_dir=short", SCST_HALF)
+    vidcap("run", "tiny.yaml", "run_dir=long", SCST_HALF, "trainer.max_epochs=6", "ckpt_path=short")
+    assert [step for step, key, _ in read_log(Path("long/metrics.csv")) if key == "train/reward"] == [*range(4, 24)]
+    assert isinstance(CaptionModule.load_from_checkpoint("long").stages.later[0], SCST)
+
+
+def test_a_stages_terms_are_logged_only_while_it_trains(tiny, vidcap):
+    """Lightning has no public way to forget what was logged, so this guards our use of a private one."""
+    vidcap("run", "tiny.yaml", "run_dir=run", "stages=[{type: SCST, share: 0.25}]")
+    assert [step for step, key, _ in read_log(Path("run/metrics.csv")) if key == "train/cross_entropy"] == [*range(6)]
+
+
+def test_the_plan_and_the_rehearsal_cover_the_stages(tiny, vidcap):
+    assert "not known" not in vidcap("run", "tiny.yaml", SCST_HALF, "--dry-run")
+    vidcap("run", "tiny.yaml", SCST_HALF, "trainer.fast_dev_run=true")
+    assert "Stage 2 of 2: SCST" in vidcap.err
+
+
+@pytest.mark.parametrize(
+    ("stage", "message"),
+    [
+        ("{type: SCST}", "needs its `share`"),
+        ("{type: SCST, share: 0.5}, {type: SCST, share: 0.5}", "leave some over"),
+        ("{share: 0.5}", "needs a `type`"),
+        ("{type: SCTS, share: 0.5}", "SCST"),
+        ("{type: SCST, share: 0.5, sample: 3}", "samples"),
+        ("{type: SCST, share: 0.5, width: 3}", "cannot change width"),
+        ("{type: MeanTeacher, share: 0.5}", "has its own `build`"),
+        ("{type: UDA, share: 0.5}", "has a warm-up"),
+        ("{type: APML, share: 0.5}", "needs views"),
+        ("{type: Distillation, share: 0.5, teachers: [absent]}", "absent"),
+    ],
+)
+def test_a_stage_that_cannot_run_is_refused_before_any_work(stage, message, tiny, vidcap):
+    assert message in vidcap("run", "tiny.yaml", f"stages=[{stage}]", fails=True)
+    assert not Path("runs").exists()
+
+
+def test_stages_need_a_known_length(example):
+    with pytest.raises(VidcapError, match="known length"):
+        fit(Supervised(width=8, stages=[{"type": "SCST", "share": 0.5}]), max_epochs=-1, max_time={"seconds": 9})
