@@ -68,9 +68,8 @@ def test_a_caption_is_odd_if_no_reference_has_three_of_its_words_in_a_row():
 def test_wording():
     captions = [text.split() for text in ("a man and a man", "a dog is on a", "a cat", "a cat")]
     figures = wording.wording(captions, [[["x"]]] * 4, [["a", "cat"]], "en")["captions"]
-    assert figures == {
-        "distinct": 0.75, "vocabulary": 7, "length": 3.5, "repeating": 0.25, "novel": 0.5, "odd": 0.5, "unfinished": 0.25
-    }  # fmt: skip
+    shares = {"distinct": 0.75, "repeating": 0.25, "novel": 0.5, "odd": 0.5, "unfinished": 0.25}
+    assert figures == {"vocabulary": 7, "length": 3.5, **shares}
     references = [text.split() for text in ("a dog runs", "the dog plays", "a puppy runs fast")]
     assert wording.invented(["some", "cat", "runs"], references) == ["cat"]
     assert wording.missed(["some", "cat", "runs"], references) == ["dog"]
