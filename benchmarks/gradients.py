@@ -18,9 +18,9 @@ class GradientSizes(pl.Callback):
         self.every = every
 
     def on_train_batch_start(self, trainer, module, batch, batch_idx):
-        if trainer.global_step % self.every:
-            return
         weights = {name: getattr(module, name) for name in WEIGHTS if hasattr(module, name)}
+        if trainer.global_step % self.every or not weights:
+            return
         off = dict.fromkeys(weights, 0.0)
         cross_entropy = gradient(module, batch, off)
         figures = {"gradient/cross_entropy": cross_entropy.norm()}
