@@ -21,7 +21,7 @@ from benchmarks.timing import DEVICE, matmul_rate
 BENCHMARKS = {
     function.__name__: function
     for function in (
-        *(training.apml, training.sc_ssl, training.transformer),
+        *(training.apml, training.sc_ssl, training.scst, training.transformer),
         *(decoding.beam, decoding.cider, extraction.extraction, grounding.grounding, launches.launches),
         *(scale.scale, annotations.annotations, pretrained.lora),
         *(archive.job, archive.pretrained_job, archive.long_file, archive.finished_job),

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+from types import SimpleNamespace
 from unittest import mock
 
 import torch
@@ -13,7 +14,7 @@ from tests import textbook
 from tests.helpers import data_info
 from vidcap.core.batch import Batch, Captions, Clips
 from vidcap.features.pretrained import fastest
-from vidcap.methods import APML, SCSSL, Supervised
+from vidcap.methods import APML, SCSSL, SCST, Supervised
 
 SIZE, K = 768, 10
 MSVD = data_info(words=5663, size=SIZE, frames=16, max_words=30)
@@ -22,7 +23,7 @@ VATEX = data_info(words=10260, size=SIZE, frames=32, max_words=24)
 
 def build(method, info, **options):
     torch.manual_seed(0)
-    module = method(width=512, **options)
+    module = method(**{"width": 512} | options)
     module.build(info)
     return module.to(DEVICE)
 
@@ -55,6 +56,16 @@ def compare(baseline, ours, repeats, baseline_memory=True):
     return [{"work": n, "baseline_s": times["baseline"], "ours_s": times[n], **profiles[n], **memory} for n in ours]
 
 
+def plain_searches_ending_at(wanted):
+    generate = textbook.generate
+
+    def generate_real_lengths(captioner, frames, choose):
+        position = itertools.count()
+        return generate(captioner, frames, lambda scores: choose(lengths.force_end(scores, wanted, next(position))))
+
+    return mock.patch.object(textbook, "generate", generate_real_lengths)
+
+
 def apml(repeats):
     module, values = build(APML, MSVD, dropout=0.3), features(64, 1 + K, MSVD)
     captions = [lengths.sequences(lengths.MSVD, 64, 5663, seed) for seed in range(repeats + 2)]
@@ -77,14 +88,9 @@ def sc_ssl(repeats):
     labelled, unlabelled = features(100, 1, VATEX), features(400, 1 + K, VATEX)
     captions = [lengths.sequences(lengths.VATEX, 100, 10260, seed) for seed in range(repeats)]
     generated = torch.tensor(lengths.draw(lengths.VATEX, 400, 0), device=DEVICE)
-    generate = textbook.generate
-
-    def generate_real_lengths(captioner, frames, choose):
-        position = itertools.count()
-        return generate(captioner, frames, lambda scores: choose(lengths.force_end(scores, generated, next(position))))
 
     def baseline(repeat):
-        with mock.patch.object(textbook, "generate", generate_real_lengths):
+        with plain_searches_ending_at(generated):
             return textbook.sc_ssl(module, labelled[:, 0], captions[repeat], unlabelled)
 
     def ours(views, repeat):
@@ -96,6 +102,28 @@ def sc_ssl(repeats):
     names = {"SC-SSL, K = 10": K, "SC-SSL, one view": 1}
     contenders = {name: stepper(module, functools.partial(ours, views), fused=True) for name, views in names.items()}
     return compare(stepper(module, baseline, fused=False), contenders, fewer(repeats), baseline_memory=False)
+
+
+def scst(repeats):
+    """At the size of `best_msrvtt_half`. The model is untrained, so ours gains nothing from equal samples."""
+    info = data_info(words=3850, size=SIZE, frames=4, max_words=20)
+    module, values = build(SCST, info, width=320), features(64, 1, info)
+    texts = [module.captioner.tokenizer.decode(each) for each in lengths.sequences(lengths.MSVD, 64 * 20, 3850, 0)]
+    references = {str(clip): texts[clip::64] for clip in range(64)}
+    module.data = SimpleNamespace(references=references)
+    step = batch(values, lengths.sequences(lengths.MSVD, 64, 3850, 1))
+    step.clips.ids = list(references)
+    generated = torch.tensor(lengths.draw(lengths.MSVD, 64, 0), device=DEVICE)
+
+    def baseline(repeat):
+        with plain_searches_ending_at(generated.repeat_interleave(module.samples)):
+            return textbook.scst(module, values[:, 0], list(references.values()))
+
+    def ours(repeat):
+        with lengths.searches_ending_at(generated):
+            return module.objective(step)["loss"]
+
+    return compare(stepper(module, baseline, False), {"SCST step": stepper(module, ours, True)}, repeats + 4)
 
 
 def bart():

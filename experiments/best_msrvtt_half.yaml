@@ -1,4 +1,4 @@
-# Our best recipe on half of MSR-VTT's training clips: a grounded GRU and consensus search; sized for two cores.
+# Our best recipe on half of MSR-VTT's training clips: a grounded GRU, then a fluent CIDEr reward; for two cores.
 extends: supervised_msrvtt_half
 model:
   init_args:
@@ -6,6 +6,7 @@ model:
     dropout: 0.4
     learning_rate: 4e-3
     weight_decay: 0.2
-    consensus: 384
+stages:
+  - {type: SCST, share: 0.1666, learning_rate: 3e-4, schedule: cosine}  # the last epoch
 trainer:
-  max_epochs: 5
+  max_epochs: 6

@@ -1,5 +1,4 @@
-# Our best model for beam search: run best_msrvtt_half first, whose consensus captions it learns.
-extends: [best_msrvtt_half, shared/distilled]
-model:
-  init_args:
-    init_from: runs/best_msrvtt_half
+# best_msrvtt_half with distillation of its own consensus captions in place of the reward.
+extends: best_msrvtt_half
+stages:
+  - {type: Distillation, share: 0.1666, learning_rate: 1e-3, schedule: cosine, use_unlabelled: false}

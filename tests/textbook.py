@@ -6,7 +6,9 @@ time the product against them.
 
 import math
 
+import numpy as np
 import torch
+from pycocoevalcap.cider.cider import Cider
 from torch.nn import functional as F
 from torch.nn.utils.rnn import pad_sequence
 
@@ -221,3 +223,24 @@ def sc_ssl(module, labelled, sequences, unlabelled, progress=None, generated=Non
     loss_u = -({"larger": 1, "smaller": -1}[module.reward] * reward * log_likelihood).sum()  # Eq. 8
     captioner.train()
     return (loss_l + module.unlabelled_weight * loss_u) / len(sequences)  # Eq. 9
+
+
+def scst(module, features, references, sampled=None):
+    """`references` has each clip's captions, and the rewards are pycocoevalcap's."""
+    captioner, count, temperature = module.captioner.eval(), module.samples, module.temperature
+    frames, words = encode(captioner, features).repeat_interleave(count, 0), captioner.tokenizer.words
+    if sampled is None:
+        sampled = generate(captioner, frames, lambda scores: (scores / temperature).softmax(-1).multinomial(1)[:, 0])
+    texts = [" ".join(words[token] for token in tokens) for tokens in sampled]
+    ended = [[f"{text} <end>" for text in each] for each in references]
+    draws = [{clip: [text] for clip, text in enumerate(texts[draw::count])} for draw in range(count)]
+    cider = np.stack([Cider().compute_score(dict(enumerate(ended)), draw)[1] for draw in draws], 1)
+    written = "".join(f" <start> {text} " for each in ended for text in each)
+    spoken = [["<start>", *text.removesuffix("<end>").split(), "<end>"] for text in texts]
+    unseen = [sum(f" {' '.join(each[i : i + 4])} " not in written for i in range(len(each) - 3)) for each in spoken]
+    rewards = torch.tensor(cider - module.fluency_weight * np.reshape(unseen, (-1, count)))
+    advantages = (rewards - (rewards.sum(1, keepdim=True) - rewards) / (count - 1)).flatten().to(frames)
+    targets, real = pad(sampled, frames.device)
+    z = logits(captioner, 0, frames, targets) / temperature
+    log_p = torch.cat([allowed(z[:, :1], True), allowed(z[:, 1:], False)], 1).log_softmax(-1)
+    return -(advantages * (log_p.gather(2, targets[..., None])[..., 0] * real).sum(1)).mean()

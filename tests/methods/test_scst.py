@@ -1,9 +1,7 @@
 import json
 from types import SimpleNamespace
 
-import numpy as np
-import torch
-from pycocoevalcap.cider.cider import Cider
+import pytest
 
 from tests import textbook
 from tests.helpers import TINY, assert_close, built, gradients, load, random_batch, random_clips
@@ -17,34 +15,16 @@ from vidcap.metrics.cider import CiderD
 REFERENCES = {f"clip{i}": [f"w{i} w{i + 1} w5", f"w{i + 4} w2"] for i in range(4)}
 
 
-def test_the_gradient_is_reinforce_on_pycocoevalcaps_cider_with_the_end_token(monkeypatch):
-    module, (batch, *_) = built(SCST, samples=3, dropout=0.5), random_batch()
+@pytest.mark.parametrize(
+    "options", [{"temperature": 1.0, "fluency_weight": 0.0}, {"temperature": 0.3, "fluency_weight": 0.2}]
+)
+def test_the_gradient_is_reinforce_on_pycocoevalcaps_cider_with_the_end_token(options, monkeypatch):
+    module, (batch, *_) = built(SCST, samples=6, dropout=0.5, **options), random_batch()
     module.data = SimpleNamespace(references=REFERENCES)
     drawn = spy(monkeypatch, sampling, "sample")
     ours = module.objective(batch)["loss"]
-
-    captioner, references = (
-        module.captioner.eval(),
-        {clip: [f"{t} <end>" for t in texts] for clip, texts in REFERENCES.items()},
-    )
-    texts = [" ".join(module.captioner.tokenizer.words[token] for token in tokens) for tokens in drawn[0]]
-    rewards = np.stack(
-        [
-            Cider().compute_score(references, {c: [t] for c, t in zip(references, texts[k::3], strict=True)})[1]
-            for k in range(3)
-        ],
-        1,
-    )
-    advantages = (
-        torch.tensor(rewards - (rewards.sum(1, keepdims=True) - rewards) / 2).flatten().float().to(module.device)
-    )
-    targets, real = textbook.pad(drawn[0], module.device)
-    z = textbook.logits(
-        captioner, 0, textbook.encode(captioner, batch.clips.features["x"][:, 0]).repeat_interleave(3, 0), targets
-    )
-    log_p = torch.cat([textbook.allowed(z[:, :1], True), textbook.allowed(z[:, 1:], False)], 1).log_softmax(-1)
-    theirs = -(advantages * (log_p.gather(2, targets[..., None])[..., 0] * real).sum(1)).mean()
-    assert advantages.any()
+    theirs = textbook.scst(module, batch.clips.features["x"][:, 0], list(REFERENCES.values()), drawn[0])
+    assert theirs != 0 and len({(row // 6, *tokens) for row, tokens in enumerate(drawn[0])}) < len(drawn[0])
     assert_close(gradients(module, ours), gradients(module, theirs))
 
 

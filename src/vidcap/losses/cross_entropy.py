@@ -28,7 +28,9 @@ def cross_entropy(decoders: Sequence[LazyLogits], targets: Tensor, label_smoothi
     return sum_over_chunks(of_tokens, decoders)["loss"]
 
 
-def policy_loss(policy: LazyLogits, captions: Captions, rewards: Tensor, forbidden: Tensor, end: int) -> Tensor:
+def policy_loss(
+    policy: LazyLogits, captions: Captions, rewards: Tensor, forbidden: Tensor, end: int, temperature: float = 1.0
+) -> Tensor:
     """The sum of -reward * log p(caption), for (B,) rewards.
 
     p is the distribution that search samples from, with no `forbidden` token and no empty caption. With the
@@ -37,7 +39,7 @@ def policy_loss(policy: LazyLogits, captions: Captions, rewards: Tensor, forbidd
     token_rewards = captions.spread(rewards.detach())
 
     def of_tokens(each: list[Tensor], tokens: slice) -> Terms:
-        logits = plain_view(each[0])
+        logits = plain_view(each[0]) if temperature == 1 else plain_view(each[0]) / temperature
         with torch.no_grad():  # a forbidden token's probability is 0, and so is its gradient
             logits.index_fill_(1, forbidden, -torch.inf)
             logits[:, end].masked_fill_(captions.position[tokens] == 0, -torch.inf)

@@ -4,82 +4,97 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from vidcap.core.batch import Batch
 from vidcap.decoding import sampling
 from vidcap.decoding.ensemble import Member
 from vidcap.decoding.search import reference_words
-from vidcap.errors import require_at_least
+from vidcap.errors import require, require_at_least
 from vidcap.losses.chunked import Terms
 from vidcap.losses.cross_entropy import policy_loss
 from vidcap.methods.base import CaptionModule
 from vidcap.metrics.cider import CiderD
-from vidcap.models.captioner import Captioner, without_dropout
+from vidcap.metrics.phrases import Phrases
+from vidcap.models.captioner import without_dropout
 from vidcap.models.decoder import Memory
 
 
 class SCST(CaptionModule):
-    """Policy gradient on CIDEr-D, for each decoder of a model that is already trained; see `init_from`.
+    """Policy gradient on CIDEr-D, for each decoder of a model that is already trained; see `stages` and `init_from`.
 
     A sample's baseline is the mean reward of its clip's other samples.
 
     Args:
         samples: Captions drawn for each clip.
-        cross_entropy_weight: Of the ordinary loss beside the reward, which keeps captions fluent.
+        temperature: Of the policy. Below 1, samples are nearer to what beam search finds.
+        fluency_weight: Taken off the reward for each four words in a row that no training caption has.
+        cross_entropy_weight: Of the ordinary loss beside the reward.
         learning_rate: Of Adam.
     """
 
     fits_references = False
 
     def __init__(
-        self, samples: int = 5, cross_entropy_weight: float = 0.0, learning_rate: float = 5e-5, **kwargs: Any
+        self,
+        samples: int = 5,
+        temperature: float = 0.5,
+        fluency_weight: float = 0.12,
+        cross_entropy_weight: float = 0.0,
+        learning_rate: float = 5e-5,
+        **kwargs: Any,
     ) -> None:
         super().__init__(learning_rate=learning_rate, **kwargs)
         require_at_least(2, samples=samples)
-        require_at_least(0, cross_entropy_weight=cross_entropy_weight)
-        self.samples, self.cross_entropy_weight = samples, cross_entropy_weight
+        require_at_least(0, fluency_weight=fluency_weight, cross_entropy_weight=cross_entropy_weight)
+        require(temperature > 0, f"temperature is {temperature}, and must be above 0")
+        self.samples, self.temperature = samples, temperature
+        self.fluency_weight, self.cross_entropy_weight = fluency_weight, cross_entropy_weight
 
     @functools.cached_property
-    def cider(self) -> CiderD:
-        return CiderD(reference_words(self.data.references, self.captioner.tokenizer))
+    def judges(self) -> tuple[CiderD, Phrases, dict[str, int]]:
+        """With each clip's number among CIDEr's references."""
+        references = reference_words(self.data.references, self.captioner.tokenizer)
+        numbers = {clip: number for number, clip in enumerate(self.data.references)}
+        # With three words, a model learns to chain them into nonsense, as in "a woman is talking in a bowl".
+        return CiderD(references), Phrases((words for texts in references for words in texts), length=4), numbers
 
-    @functools.cached_property
-    def clip_numbers(self) -> dict[str, int]:
-        return {clip: number for number, clip in enumerate(self.data.references)}
+    def rewards(self, captions: Sequence[Sequence[int]], clips: Sequence[str]) -> NDArray[np.float64]:
+        cider, phrases, numbers = self.judges
+        sentences = [self.captioner.tokenizer.generated_words(tokens) for tokens in captions]
+        unseen = np.array([phrases.unseen(words) for words in sentences])
+        return cider(sentences, [numbers[clip] for clip in clips]) - self.fluency_weight * unseen
 
     def objective(self, batch: Batch) -> Terms:
         assert batch.captions is not None
-        numbers = [self.clip_numbers[clip] for clip in batch.clips.ids]
-        losses, rewards = [], []
         with without_dropout(self.captioner):
-            memory = Memory(self.captioner.encode(batch.clips))
-            for decoder in range(len(self.captioner.decoders)):
-                loss, reward = self_critical_loss(self.captioner, decoder, memory, self.samples, self.cider, numbers)
-                losses.append(loss)
-                rewards.append(reward)
-        terms = {"policy": torch.stack(losses).sum() / len(numbers), "reward": torch.stack(rewards).mean()}
+            memory, decoders = Memory(self.captioner.encode(batch.clips)), range(len(self.captioner.decoders))
+            losses, rewards = zip(*(self._policy(each, memory, batch.clips.ids) for each in decoders), strict=True)
+        policy = torch.stack(losses).sum() / len(batch.clips.ids)
+        terms = {"policy": policy, "reward": policy.new_tensor(rewards).mean()}
         if not (self.cross_entropy_weight or self.masker):
-            return {"loss": terms["policy"], **terms}
+            return {"loss": policy, **terms}
 
         memory, mask = self.encode(batch.clips, batch.captions)
         terms |= {"cross_entropy": self.cross_entropy(memory, batch.captions), **mask.terms}
-        return {"loss": terms["policy"] + self.cross_entropy_weight * (terms["cross_entropy"] + mask.loss), **terms}
+        return {"loss": policy + self.cross_entropy_weight * (terms["cross_entropy"] + mask.loss), **terms}
 
+    def _policy(self, decoder: int, memory: Memory, ids: list[str]) -> tuple[Tensor, float]:
+        """The loss, summed over the clips, and the mean reward. A clip's equal samples are worked out once."""
+        captioner, count = self.captioner, self.samples
+        sampled = sampling.sample([Member(captioner, decoder, memory.values[:, 0])], count, self.temperature)
+        distinct: dict[tuple[int, tuple[int, ...]], int] = {}
+        places = [distinct.setdefault((row // count, tuple(each)), len(distinct)) for row, each in enumerate(sampled)]
+        clips, sequences = zip(*distinct, strict=True)
+        reward = self.rewards(sequences, [ids[clip] for clip in clips])[places].reshape(-1, count)
 
-def self_critical_loss(
-    captioner: Captioner, decoder: int, memory: Memory, samples: int, cider: CiderD, numbers: Sequence[int]
-) -> tuple[Tensor, Tensor]:
-    """The loss, summed over the clips of `memory`, and the mean reward. `numbers` are their places in `cider`."""
-    tokenizer = captioner.tokenizer
-    sampled = sampling.sample([Member(captioner, decoder, memory.values[:, 0])], samples)
-    clips = [place // samples for place in range(len(sampled))]
-    scores = cider([tokenizer.generated_words(tokens) for tokens in sampled], [numbers[clip] for clip in clips])
-    reward = torch.from_numpy(scores).float().view(-1, samples).to(memory.values.device, non_blocking=True)
-
-    # A reward less the mean of the clip's other rewards, and divided by the number of samples.
-    advantage = (reward - reward.mean(1, keepdim=True)).flatten() / (samples - 1)
-    captions = captioner.pack(sampled, clips)
-    (policy,) = captioner(memory, captions, [decoder])
-    return policy_loss(policy, captions, advantage, captioner.forbidden, tokenizer.end), reward.mean()
+        # A reward less the mean of the clip's other rewards, and divided by the number of samples.
+        advantage = np.bincount(places, (reward - reward.mean(1, keepdims=True)).flatten()) / (count - 1)
+        weights = torch.from_numpy(advantage).float().to(memory.values.device, non_blocking=True)
+        captions = captioner.pack(sequences, clips)
+        (policy,) = captioner(memory, captions, [decoder])
+        loss = policy_loss(policy, captions, weights, captioner.forbidden, captioner.tokenizer.end, self.temperature)
+        return loss, float(reward.mean())

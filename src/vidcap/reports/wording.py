@@ -26,7 +26,7 @@ def wording(
     figures = {name: _figures(sentences, language) for name, sentences in both.items()}
     if training is not None:
         others = [words for place, texts in enumerate(references) for words in texts if words is not one_each[place]]
-        known, phrases = set(map(tuple, training)), Phrases([*training, *others])
+        known, phrases = set(map(tuple, training)), Phrases([*training, *others], length=3)
         for name, sentences in both.items():
             figures[name]["novel"] = statistics.fmean(tuple(words) not in known for words in sentences)
             figures[name]["odd"] = statistics.fmean(phrases.unseen(words) > 0 for words in sentences)

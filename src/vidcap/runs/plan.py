@@ -110,6 +110,9 @@ def _network_costs(session: Session, splits: Sequence[str]) -> list[Cost]:
     some = [texts[0] for texts in module.data.references.values()][:200] or ["a " * 12]
     tokenizer.max_words = math.ceil(statistics.fmean(len(tokenizer.encode(text)) for text in some)) + 2
 
+    # Or counting all the references of a reward would pass for the time of a step.
+    timed = {clip for batch in batches.values() for clip in batch.clips.ids}
+    module.data = replace(module.data, references={clip: module.data.references[clip] for clip in timed})
     steps = {first: _step_seconds(module, batch, first, trainer.precision) for first, batch in batches.items()}
     seconds = None if None in steps.values() else sum((steps[first] or 0) * phases[first] for first in steps)
     seconds = seconds and min(seconds, time_left(trainer)) * trainer.world_size
