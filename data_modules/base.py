@@ -4,7 +4,7 @@ import logging
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import ClassVar, Protocol, cast
+from typing import ClassVar, Literal, Protocol, cast
 
 import numpy as np
 import pytorch_lightning as pl
@@ -17,6 +17,7 @@ from vidcap.core.devices import default_device
 from vidcap.core.files import cache_dir, data_dir
 from vidcap.core.parts import Spec
 from vidcap.core.progress import Cost
+from vidcap.core.sizes import auto_batch_size
 from vidcap.data_modules import leaks, selection
 from vidcap.data_modules.batches import BatchCounter, CaptionPacker, PlainBatches, ReadAhead, TrainingBatches, shown
 from vidcap.data_modules.corpus import Corpus
@@ -29,7 +30,14 @@ from vidcap.features.texts import embed_missing, forecast_sentences, pretrained_
 from vidcap.metrics.scoring import check_language
 from vidcap.text.languages import language_code
 from vidcap.text.tokenizer import Tokenizer
-from vidcap.text.vocabulary import SPECIAL_WORDS, USUAL_LENGTH, check_spaces, check_vocabulary, learn_vocabulary
+from vidcap.text.vocabulary import (
+    SPECIAL_WORDS,
+    USUAL_LENGTH,
+    check_spaces,
+    check_vocabulary,
+    learn_vocabulary,
+    repeatable_words,
+)
 
 log = logging.getLogger(__name__)
 
@@ -51,12 +59,14 @@ class CaptionDataModule(pl.LightningDataModule):
         features: The feature sources, by name. By default, SigLIP on every frame.
         frames: Frames sampled from each clip.
         views: AutoAugment views kept for each training clip (K). Computed only if the method uses them.
-        batch_size: Labelled samples a step on each process. A sample is a clip with one caption.
+        batch_size: Labelled samples a step on each process. A sample is a clip with one caption. `auto`
+            grows with the number of training captions, and is shared among the processes.
         captions_per_clip: Batch a clip's captions in groups of this size, which share its encoding.
         steps_per_epoch: By default, an epoch is one pass over the labelled samples.
         eval_batch_size: Clips captioned at once.
         min_word_count: Words rarer than this in the labelled training captions are unknown.
         max_words: Cut captions to this many tokens, in training and in search. By default none is cut.
+        limit_repeats: Beam search says a whole word twice only if the training captions often do.
         max_missing: Stop if more than this share of a split's clips is absent or unreadable.
         train_list: A file naming the training clips to use. Validation and test clips in it are refused.
         labelled_clips: Keep the captions of this many training clips; the rest become unlabelled.
@@ -77,7 +87,7 @@ class CaptionDataModule(pl.LightningDataModule):
         features: dict[str, Spec | None] | None = None,
         frames: int = 16,
         views: int = 0,
-        batch_size: int = 64,
+        batch_size: int | Literal["auto"] = 64,
         captions_per_clip: int = 1,
         steps_per_epoch: int | None = None,
         eval_batch_size: int = 128,
@@ -91,18 +101,19 @@ class CaptionDataModule(pl.LightningDataModule):
         unlabelled_batch_size: int = 400,
         num_workers: int = 0,
         subwords: int | None = None,
+        limit_repeats: bool = False,
     ) -> None:
         super().__init__()
         require_at_least(0, views=views, max_missing=max_missing, num_workers=num_workers, split_seed=split_seed)
-        require_at_least(1, frames=frames, batch_size=batch_size, captions_per_clip=captions_per_clip)
+        require_at_least(1, frames=frames, captions_per_clip=captions_per_clip, subwords=subwords)
         require_at_least(1, steps_per_epoch=steps_per_epoch, eval_batch_size=eval_batch_size, max_words=max_words)
         require_at_least(1, labelled_clips=labelled_clips, unlabelled_batch_size=unlabelled_batch_size)
-        require_at_least(1, subwords=subwords)
+        require_at_least(1, batch_size=None if batch_size == "auto" else batch_size)
         self.root = Path(root).expanduser().absolute() if root else data_dir() / self.folder_name
         self._features = {k: v for k, v in (features or {"appearance": "image"}).items() if v is not None}
         require(self._features, "data.features names no source")
         make_recipes(self._features, frames)  # refuses a bad source before any long work
-        self.language, self.subwords = language_code(language), subwords
+        self.language, self.subwords, self.limit_repeats = language_code(language), subwords, limit_repeats
         self.frames, self.views = frames, views
         self.batch_size, self.captions_per_clip = batch_size, captions_per_clip
         self.steps_per_epoch, self.eval_batch_size = steps_per_epoch, eval_batch_size
@@ -327,6 +338,8 @@ class CaptionDataModule(pl.LightningDataModule):
             if "train" in self._surveyed:
                 check_vocabulary(vocabulary, captions, least)
             info.words, info.tokenizer, info.max_words = vocabulary.words, vocabulary.spec(), vocabulary.max_words
+            if self.limit_repeats and not self.subwords:
+                info.tokenizer["repeatable"] = repeatable_words(captions, self.language)
         else:
             info.prompt = self._prompt
             info.max_words = self.max_words or pretrained_length(info, captions, self._needs.training)
@@ -367,9 +380,19 @@ class CaptionDataModule(pl.LightningDataModule):
             yield split.read(indices, np.tile(np.arange(1, views + 1), (len(indices), 1)))
 
     @property
+    def _samples(self) -> int:
+        return sum(len(clip.captions) for clip in self.corpus.splits["train"].clips)
+
+    @property
+    def _samples_a_step(self) -> int:
+        """On each process."""
+        if self.batch_size == "auto":
+            return -(-auto_batch_size(self._samples) // self._worker.count)
+        return self.batch_size
+
+    @property
     def epoch_length(self) -> int:
-        samples = sum(len(clip.captions) for clip in self.corpus.splits["train"].clips)
-        return self.steps_per_epoch or -(-samples // (self.batch_size * self._worker.count))
+        return self.steps_per_epoch or -(-self._samples // (self._samples_a_step * self._worker.count))
 
     def training_batches(self) -> TrainingBatches:
         assert self._packer, "call start_batches first"
@@ -379,7 +402,7 @@ class CaptionDataModule(pl.LightningDataModule):
             self._packer,
             self._needs,
             views=self.views,
-            batch_size=self.batch_size,
+            batch_size=self._samples_a_step,
             unlabelled_batch_size=self.unlabelled_batch_size,
             captions_per_clip=self.captions_per_clip,
             warmup=self._needs.warmup(self.epoch_length),

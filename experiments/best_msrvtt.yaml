@@ -1,4 +1,4 @@
-# Our best recipe on MSR-VTT. Not yet run at full size: its width, rate and epochs are first guesses.
+# Our best recipe on MSR-VTT. Not yet run at full size.
 extends: best_msvd
 data:
   class_path: vidcap.data_modules.MSRVTT

@@ -1,12 +1,11 @@
-# Our best recipe on MSVD. Not yet run at full size: its width, rate and epochs are first guesses.
-extends: [apml_msvd_light, shared/best]
-model:
-  init_args:
-    dropout: 0.4
-    learning_rate: 1e-3
+# Our best recipe on MSVD. Not yet run at full size.
+extends: shared/best
 data:
+  class_path: vidcap.data_modules.MSVD
   init_args:
-    batch_size: 128
+    features:
+      appearance: {type: image, model: google/siglip-base-patch16-224}
+    frames: 16
     min_word_count: 3
-trainer:
-  max_epochs: 8
+    max_words: 30
+    num_workers: 4

@@ -13,6 +13,6 @@ data:
     unlabelled: [{type: msrvtt1k}]
     unlabelled_batch_size: 100
     max_missing: 0.05
-    views: 2  # only the unlabelled clips have any
+    views: 1  # only the unlabelled clips have one
 trainer:
   max_epochs: 4

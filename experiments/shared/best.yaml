@@ -1,16 +1,23 @@
-# What paid on msrvtt1k's validation clips; see docs/results.md.
+# Our best recipe: a grounded GRU by cross-entropy, then a reward for CIDEr and sound phrases. See docs/results.md.
 model:
-  class_path: vidcap.methods.APML
+  class_path: vidcap.methods.Supervised
   init_args:
-    decoders: [gru, gru]
-    views_per_step: 1
+    width: auto
+    dropout: 0.4
     grounding: appearance
-    masking: null
+    fast_grounding: true
+    learning_rate: auto
     schedule: cosine
     weight_decay: 0.2
-    report: ensemble
-    consensus: 128
+    beam_size: 3
+    perplexity_captions: 5
+stages:
+  - {type: SCST, share: 0.1666, learning_rate: 3e-4, schedule: cosine, min_captions: 5}  # the last epoch
 data:
   init_args:
-    views: 2  # each is weighted as a whole view, so more would also strengthen the KL terms
+    batch_size: auto
     captions_per_clip: 4
+    limit_repeats: true
+trainer:
+  max_epochs: 6
+  gradient_clip_val: 5.0

@@ -63,6 +63,18 @@ def test_the_best_beams_of_a_very_wide_search_are_brute_forces(seed, team, penal
         )
 
 
+@given(seeds, teams)
+def test_with_limited_repeats_the_best_caption_that_keeps_the_limit_wins(seed, team):
+    captioner = peaked(seed, words=5, max_words=4)
+    captioner.tokenizer.once = [2, 4]
+    members = members_of(captioner, team, random_clips(2, 1, seed))
+    allowed = [tokens for tokens in EVERY if tokens.count(2) < 2 and tokens.count(4) < 2]
+    for frames, found in zip(members[0].values, beam_search(members, 200, 1.0), strict=True):
+        scores = log_probabilities(captioner, team, frames, allowed).cpu() / torch.tensor([len(s) for s in allowed])
+        assert scores[allowed.index(found)] >= scores.max() - 1e-5
+    assert all(tokens in allowed for tokens in beam_search(members, 1))
+
+
 @given(seeds, teams, st.integers(1, 5))
 def test_a_batch_equals_one_by_one(seed, team, size):
     members = members_of(peaked(seed), team, random_clips(5, 1, seed))

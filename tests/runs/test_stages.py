@@ -114,3 +114,11 @@ def test_a_stage_that_cannot_run_is_refused_before_any_work(stage, message, tiny
 def test_stages_need_a_known_length(example):
     with pytest.raises(VidcapError, match="known length"):
         fit(Supervised(width=8, stages=[{"type": "SCST", "share": 0.5}]), max_epochs=-1, max_time={"seconds": 9})
+
+
+@pytest.mark.parametrize(("least", "is_trained"), [(1, True), (2, False)])
+def test_a_stage_that_needs_more_captions_leaves_its_steps_to_the_model(tiny, vidcap, least, is_trained):
+    vidcap("run", "tiny.yaml", "run_dir=alone", "model.schedule=cosine")
+    stages = f"stages=[{{type: SCST, share: 0.5, min_captions: {least}}}]"
+    vidcap("run", "tiny.yaml", "run_dir=run", "model.schedule=cosine", stages)
+    assert equal(TrainedModel.load("alone").weights, TrainedModel.load("run").weights) != is_trained

@@ -145,6 +145,7 @@ def _with_the_models_rate(optimizer: Config, model: Config) -> Config:
         "weight_decay" in accepted or not model.get("weight_decay"),
         f"{optimizer['class_path']} has no weight decay; set model.weight_decay=0",
     )
+    require(arguments.get("lr") != "auto", "a learning rate of `auto` is for vidcap's own optimiser; set optimizer.lr")
     return merge(optimizer, {"init_args": arguments})
 
 

@@ -13,7 +13,7 @@ from vidcap.models.decoder import is_looping
 
 def beam_search(members: Sequence[Member], size: int, length_penalty: float = 0.0) -> list[Tokens]:
     """For each clip, the ended caption with the highest log-probability / length ** `length_penalty`."""
-    if size == 1:
+    if size == 1 and not members[0].captioner.tokenizer.once:
         return greedy(members)
     return [ranking[0][0] for ranking in best_beams(members, size, length_penalty, count=1)]
 
@@ -30,6 +30,8 @@ def best_beams(members: Sequence[Member], size: int, length_penalty: float, coun
     limit = tokenizer.max_words
     best = torch.full((clips, count, limit), tokenizer.end, device=device)
     best_scores = torch.full((clips, count), -math.inf, device=device)
+    repeat_scores = torch.zeros(len(tokenizer), device=device)
+    repeat_scores[list(tokenizer.once)] = -math.inf
 
     # Of the clips that are not done: their places, their beams, and how many of those have ended.
     live = torch.arange(clips, device=device)
@@ -39,6 +41,8 @@ def best_beams(members: Sequence[Member], size: int, length_penalty: float, coun
 
     for length in range(1, limit + 1):
         log_probs = ensemble.log_probs(history[..., -1])
+        if tokenizer.once:
+            log_probs.scatter_add_(-1, history, repeat_scores[history].to(log_probs))
         words = log_probs.shape[-1]
         totals = log_probs.add_(scores[..., None]).flatten(1)
         scores, choice = totals.topk(min(size, totals.shape[1]))

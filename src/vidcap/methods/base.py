@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from vidcap.core.batch import Batch, Captions, Clips, DataInfo, Needs
+from vidcap.core.sizes import auto_learning_rate
 from vidcap.errors import VidcapError, require
 from vidcap.losses.chunked import Terms
 from vidcap.losses.cross_entropy import cross_entropy
@@ -49,7 +50,7 @@ class CaptionModule(NetworkModule):
         return [(0, self)]
 
     def current_learning_rate(self) -> float:
-        return self.options.learning_rate * self.decay(self.progress(self.first_batch))
+        return self.peak_rate * self.decay(self.progress(self.first_batch))
 
     def scheduled_options(self) -> list[str]:
         """The settings that would keep its learning rate constant, as a scheduler needs."""
@@ -61,6 +62,11 @@ class CaptionModule(NetworkModule):
             update_average(self.averaged, self.captioner, self.options.average_decay, self.batches_done)
 
     # What a method may use
+
+    @property
+    def peak_rate(self) -> float:
+        rate = self.options.learning_rate
+        return auto_learning_rate(self.architecture["width"]) if rate == "auto" else rate
 
     @property
     def total_batches(self) -> int:
@@ -102,13 +108,12 @@ class CaptionModule(NetworkModule):
         # Under mixed precision, Lightning refuses to clip the gradients of a fused optimiser.
         clips_mixed = hasattr(self, "data") and self.trainer.gradient_clip_val and "mixed" in self.trainer.precision
         fused = self.device.type in ("cpu", "cuda") and not clips_mixed
-        options = self.options
         return torch.optim.AdamW(
-            parameters, options.learning_rate, weight_decay=options.weight_decay, fused=fused or None
+            parameters, self.peak_rate, weight_decay=self.options.weight_decay, fused=fused or None
         )
 
     def on_fit_start(self) -> None:
-        self._rates = Rates(self.trainer, self.options.learning_rate, self.scheduled_options())
+        self._rates = Rates(self.trainer, self.peak_rate, self.scheduled_options())
         super().on_fit_start()
 
     def on_train_start(self) -> None:

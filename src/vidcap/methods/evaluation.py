@@ -46,6 +46,8 @@ class Evaluation(pl.Callback):
         data = cast(Any, trainer).datamodule
         self.hashes = data.summary().fingerprints
         self.has_paragraphs = are_paragraphs(text for texts in data.summary().references.values() for text in texts)
+        if self.model is None:
+            module.stages.suit(data.summary().references)
         if self.monitor == "auto" and "val" in self.hashes:
             cider_works = len(self.hashes["val"]) >= CIDER_CLIPS and not self.has_paragraphs
             last_method = [module, *module.stages.later][-1]

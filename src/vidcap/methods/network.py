@@ -11,6 +11,7 @@ from vidcap.core.batch import Batch, DataInfo, DataSummary, Needs
 from vidcap.core.checkpoint_files import FORMAT, read_checkpoint
 from vidcap.core.parts import import_class
 from vidcap.core.run import find_checkpoint
+from vidcap.core.sizes import auto_width
 from vidcap.decoding.search import Search, count_frequencies
 from vidcap.errors import require
 from vidcap.features.sources import check_same_features
@@ -37,7 +38,8 @@ class NetworkModule(pl.LightningModule):
         self.save_hyperparameters(logger=False)
         self.options = options = Options(**kwargs)
         encoders, decoders = options.encoders or ["global"], options.decoders or ["gru"]
-        self.architecture = architecture(options.width, encoders, decoders, options.grounding)
+        width = auto_width(1) if options.width == "auto" else options.width  # until `_take_width`
+        self.architecture = architecture(width, encoders, decoders, options.grounding)
         self.masking = None if options.masking is None else MASKINGS.complete(options.masking)
         self.search = Search(options.beam_size, options.length_penalty, options.consensus)
         self.seed = torch.initial_seed() % (1 << 32)
@@ -75,6 +77,7 @@ class NetworkModule(pl.LightningModule):
             model = TrainedModel.load(source, self.options.trust)
             model.check_data(replace(outline, sizes=model.data.sizes))
             if source == self.options.init_from:
+                self._take_width(model.architecture["width"])
                 preparation.source_decoders(model, self.architecture)
 
     # Starting
@@ -96,14 +99,20 @@ class NetworkModule(pl.LightningModule):
     def build_for_training(self) -> None:
         torch.manual_seed(self.seed)
         if not self.options.init_from:
+            self._take_width(auto_width(sum(map(len, self.data.references.values()))))
             return self.build(self.data.info)
         model = TrainedModel.load(self.options.init_from, self.options.trust)
+        self._take_width(model.architecture["width"])
         model.check_data(self.data.info)
         self.build(preparation.extended(model, self.data.info))
         preparation.transfer(model, self.captioner, self.architecture)
         self.trained_on, self.batches_before = model.trained_on, model.batches
         if self.masker and model.masker and (model.masking, model.sentence_model) == self._masking:
             self.masker.load_state_dict(model.masker.state_dict())
+
+    def _take_width(self, width: int) -> None:
+        if self.options.width == "auto":
+            self.architecture["width"] = width
 
     @property
     def _masking(self) -> tuple[dict[str, Any] | None, str | None]:
@@ -171,6 +180,7 @@ class NetworkModule(pl.LightningModule):
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         attached = hasattr(self, "data")
         model = TrainedModel.from_checkpoint(checkpoint, str(self.trainer.ckpt_path if attached else "the checkpoint"))
+        self._take_width(model.architecture["width"])
         model.check_architecture(self.architecture)
         if attached:
             model.check_data(self.data.info)

@@ -11,8 +11,9 @@ MAX_WIDTH = 1 << 20
 
 @dataclass(kw_only=True)
 class NetworkOptions:
-    width: int = 512
-    """Of the word embedding, the encoded frames and the decoders."""
+    width: int | Literal["auto"] = 512
+    """Of the word embedding, the encoded frames and the decoders. `auto` is that of `init_from`, or else grows with
+    the number of training captions."""
     dropout: float = 0.3
     """On frames, words and decoder outputs."""
     encoders: list[Spec] | None = None
@@ -36,8 +37,8 @@ class NetworkOptions:
 
 @dataclass(kw_only=True)
 class TrainingOptions:
-    learning_rate: float = 5e-4
-    """Of AdamW, or of the experiment's `optimizer`."""
+    learning_rate: float | Literal["auto"] = 5e-4
+    """Of AdamW, or of the experiment's `optimizer`. `auto` falls as the width grows."""
     schedule: Literal["constant", "cosine"] = "constant"
     """`cosine` lowers the learning rate to zero over the run."""
     weight_decay: float = 0.0
@@ -79,8 +80,11 @@ class SearchOptions:
 @dataclass(kw_only=True)
 class Options(SearchOptions, ValidationOptions, TrainingOptions, NetworkOptions):
     def __post_init__(self) -> None:
-        require_at_least(1, width=self.width, val_beam_size=self.val_beam_size)
-        require(self.width <= MAX_WIDTH, f"width is past the limit of {MAX_WIDTH:,}, and would fit in no memory")
-        require_at_least(1, perplexity_captions=self.perplexity_captions)
-        require_at_least(0, learning_rate=self.learning_rate, weight_decay=self.weight_decay)
+        if self.width != "auto":
+            require_at_least(1, width=self.width)
+            require(self.width <= MAX_WIDTH, f"width is past the limit of {MAX_WIDTH:,}, and would fit in no memory")
+        if self.learning_rate != "auto":
+            require_at_least(0, learning_rate=self.learning_rate)
+        require_at_least(1, val_beam_size=self.val_beam_size, perplexity_captions=self.perplexity_captions)
+        require_at_least(0, weight_decay=self.weight_decay)
         require_share(dropout=self.dropout, label_smoothing=self.label_smoothing, average_decay=self.average_decay)

@@ -103,8 +103,8 @@ class SemiSupervised(CaptionModule):
         return [*warming, (self.warmup, self)]
 
     def scheduled_options(self) -> list[str]:
-        is_constant = self.joint_learning_rate == self.options.learning_rate
-        own = [] if is_constant else [f"model.joint_learning_rate={self.options.learning_rate}"]
+        is_constant = self.joint_learning_rate == self.peak_rate
+        own = [] if is_constant else [f"model.joint_learning_rate={self.peak_rate}"]
         return super().scheduled_options() + own
 
     def current_learning_rate(self) -> float:

@@ -6,6 +6,7 @@ The run's method owns the network and the checkpoints, and lends them to each of
 import bisect
 import logging
 import math
+from collections.abc import Mapping, Sequence
 from dataclasses import fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from vidcap.methods.base import CaptionModule
 
 OF_A_STAGE = {"learning_rate", "schedule", "label_smoothing"}  # all other shared options are the whole run's
+LENT = "architecture", "captioner", "masker", "data", "seed", "batches_done", "batches_before", "planned_batches"
 
 log = logging.getLogger(__name__)
 
@@ -38,6 +40,8 @@ class Stages:
             all(isinstance(share, float) and share > 0 for share in self.shares) and sum(self.shares) < 1,
             "each of the stages needs its `share` of the run, such as 0.25, and together they must leave some over",
         )
+        self.least: list[Any] = [spec.get("min_captions", 0) for spec in specs]
+        require(all(isinstance(least, int) for least in self.least), "a stage's `min_captions` must be a whole number")
         self.later = [self._method_of(spec) for spec in specs]
         self.methods, self.starts = [owner], [0]  # each stage's method and first batch
         self.folder: Path | None = None  # the run's, if there is one
@@ -53,7 +57,7 @@ class Stages:
         for hook in ("build", "configure_optimizers"):
             is_inherited = getattr(method, hook) is getattr(CaptionModule, hook)
             require(is_inherited, f"{name} has its own `{hook}`, so it can only be the run's `model`")
-        options = {key: value for key, value in spec.items() if key not in ("type", "share")}
+        options = {key: value for key, value in spec.items() if key not in ("type", "share", "min_captions")}
         shared = [field.name for field in fields(Options) if field.name in options.keys() - OF_A_STAGE]
         require(not shared, f"the stage {name} cannot change {some(shared)}; set that for the whole run, under `model`")
         check_options(method, options, f"the stage {name}")
@@ -64,6 +68,15 @@ class Stages:
     def for_this_network(self, method: type["CaptionModule"], **options: Any) -> "CaptionModule":
         network = {field.name: getattr(self.owner.options, field.name) for field in fields(NetworkOptions)}
         return method(**network | self.owner.architecture | {"init_from": None} | options)
+
+    def suit(self, references: Mapping[str, Sequence[str]]) -> None:
+        """Leave out each stage that asks for more captions than the training clips have on average."""
+        captions = sum(map(len, references.values()))
+        for number in reversed(range(len(self.later))):
+            if captions < self.least[number] * len(references):
+                name = type(self.later[number]).__name__
+                log.info("No %s stage, as it needs %d captions a clip", name, self.least[number])
+                del self.later[number], self.shares[number], self.least[number]
 
     def check_needs(self) -> None:
         """All stages read the same batches."""
@@ -104,7 +117,7 @@ class Stages:
         """The method of the next batch, which has the network and knows how far the run is."""
         owner, method = self.owner, self.methods[self.number]
         if method is not owner:
-            for name in ("captioner", "masker", "data", "seed", "batches_done", "batches_before", "planned_batches"):
+            for name in LENT:
                 setattr(method, name, getattr(owner, name))
         return method
 

@@ -82,6 +82,7 @@ def _network_costs(session: Session, splits: Sequence[str]) -> list[Cost]:
     module: CaptionModule = copy.deepcopy(session.model)
     with quietly():
         module.data = data.summary_of_survey()
+        module.stages.suit(module.data.references)
     module.build_for_training()
     module.to(device)
     tokenizer, costs = module.captioner.tokenizer, []

@@ -15,6 +15,7 @@ class Tokenizer:
     start: int  # the input before a caption's first token
     end: int
     forbidden: list[int]  # search never emits these
+    once: Sequence[int] = ()  # beam search emits each of these at most once in a caption
 
     def __len__(self) -> int:
         raise NotImplementedError

@@ -12,12 +12,13 @@ from vidcap.core.batch import DataInfo
 from vidcap.errors import require
 from vidcap.text.languages import is_unspaced
 from vidcap.text.tokenizer import END_WORD, Tokenizer
-from vidcap.text.words import detokenize, tokenize
+from vidcap.text.words import STOP_WORDS, detokenize, tokenize
 
 END = 0  # ends every caption, and is the input that starts one
 UNKNOWN = 1
 SPECIAL_WORDS = (END_WORD, "<unk>")
 USUAL_LENGTH = 30  # tokens that search may always use, however short the training captions are
+USUAL_REPEATS = 0.1  # of the captions that have a word
 
 log = logging.getLogger(__name__)
 
@@ -138,6 +139,16 @@ def learn_vocabulary(
     return vocabulary
 
 
+def repeatable_words(captions: Iterable[str], language: str) -> list[str]:
+    """Function words, and those that the captions often say twice."""
+    said, repeated = Counter[str](), Counter[str]()
+    for caption in captions:
+        counts = Counter(tokenize(caption, language))
+        said.update(counts.keys())
+        repeated.update(word for word, count in counts.items() if count > 1)
+    return sorted(word for word in said if word in STOP_WORDS or repeated[word] >= USUAL_REPEATS * said[word])
+
+
 def check_spaces(captions: Sequence[str], language: str, subwords: int | None) -> None:
     require(
         subwords or language == "zh" or not is_unspaced(captions),
@@ -167,4 +178,8 @@ def check_vocabulary(vocabulary: Vocabulary, captions: Sequence[str], min_count:
 def vocabulary_of(data: DataInfo) -> Vocabulary:
     if data.tokenizer["type"] == "subwords":
         return Subwords(data.words, data.language, data.max_words, data.tokenizer["merges"])
-    return Vocabulary(data.words, data.language, data.max_words, data.tokenizer["version"])
+    vocabulary = Vocabulary(data.words, data.language, data.max_words, data.tokenizer["version"])
+    if "repeatable" in data.tokenizer:
+        free = {END_WORD, *data.tokenizer["repeatable"]}
+        vocabulary.once = [index for index, word in enumerate(data.words) if word not in free]
+    return vocabulary
