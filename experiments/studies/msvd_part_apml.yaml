@@ -8,6 +8,8 @@ arms:
     set: {<<: *alone, model.ensemble_with: ["@independent"], model.report: ensemble}
   temporal:
     set: {<<: *alone, model.encoders: [temporal]}
+  masked:
+    set: {<<: *alone, model.masking: {type: hard, frames: 4}}
   autoaugment:
     set: {<<: *alone, model.random_view: true}
   autoaugment2:

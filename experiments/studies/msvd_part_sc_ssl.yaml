@@ -12,6 +12,10 @@ arms:
   uda:
     set: {model.class_path: vidcap.methods.UDA}
   sc_ssl_tenth:
-    set: {model.unlabelled_weight: 0.0708}
-  sc_ssl_tenfold:
-    set: {model.unlabelled_weight: 7.08}
+    set: &tenth {model.unlabelled_weight: 0.0708}
+  sc_ssl_smaller_tenth:
+    set: {<<: *tenth, model.reward: smaller}
+  uda_tenth:
+    set: {<<: *tenth, model.class_path: vidcap.methods.UDA}
+  sc_ssl_hundredth:
+    set: {model.unlabelled_weight: 0.00708}
