@@ -27,6 +27,8 @@ def test_auto_trains_as_its_values_do(tiny, vidcap, monkeypatch):
     vidcap("run", "tiny.yaml", *given, stages % (1.28 / 209), "run_dir=given")
     torch.testing.assert_close(TrainedModel.load("auto").weights, TrainedModel.load("given").weights, rtol=0, atol=0)
     assert CaptionModule.load_from_checkpoint("auto").peak_rate == 1.28 / 209
+    vidcap("decode", "auto", "model.beam_size=2", "run_dir=decoded")
+    assert TrainedModel.load("decoded").architecture["width"] == 209
 
 
 def test_the_width_is_that_of_the_model_to_start_from(tiny, vidcap):

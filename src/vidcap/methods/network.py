@@ -110,6 +110,11 @@ class NetworkModule(pl.LightningModule):
         if self.masker and model.masker and (model.masking, model.sentence_model) == self._masking:
             self.masker.load_state_dict(model.masker.state_dict())
 
+    def check_architecture(self, model: TrainedModel) -> None:
+        """Refuse a trained model whose layers are not those that the options describe."""
+        self._take_width(model.architecture["width"])
+        model.check_architecture(self.architecture)
+
     def _take_width(self, width: int) -> None:
         if self.options.width == "auto":
             self.architecture["width"] = width
@@ -180,8 +185,7 @@ class NetworkModule(pl.LightningModule):
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         attached = hasattr(self, "data")
         model = TrainedModel.from_checkpoint(checkpoint, str(self.trainer.ckpt_path if attached else "the checkpoint"))
-        self._take_width(model.architecture["width"])
-        model.check_architecture(self.architecture)
+        self.check_architecture(model)
         if attached:
             model.check_data(self.data.info)
         self.build(model.data)

@@ -200,7 +200,7 @@ class Session:
         path = self.run.checkpoint if is_own else self.start.path
         assert path
         model = TrainedModel.load(path, self.trust or (is_own and self.experiment.trusted))
-        model.check_architecture(self.model.architecture)
+        self.model.check_architecture(model)
         model.check_data(replace(self.data.outline(), sizes=model.data.sizes))
         model.search = replace(self.model.search, frequencies=model.search.frequencies)
         model.trust, model.run = self.trust, None
