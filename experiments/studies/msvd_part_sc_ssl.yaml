@@ -17,5 +17,3 @@ arms:
     set: {<<: *tenth, model.reward: smaller}
   uda_tenth:
     set: {<<: *tenth, model.class_path: vidcap.methods.UDA}
-  sc_ssl_hundredth:
-    set: {model.unlabelled_weight: 0.00708}
