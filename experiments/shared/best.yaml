@@ -12,7 +12,7 @@ model:
     beam_size: 3
     perplexity_captions: 5
 stages:
-  - {type: SCST, share: 0.1666, learning_rate: 3e-4, schedule: cosine, min_captions: 5}  # the last epoch
+  - {type: SCST, share: 0.1666, learning_rate: 3e-4, schedule: cosine, min_captions: 10}  # the last epoch
 data:
   init_args:
     batch_size: auto
