@@ -51,10 +51,11 @@ def test_a_stopped_run_resumes_and_ends_as_it_would_have(name, vidcap):
     assert val_captions(run) == EXPECTED[name]["val"]
 
 
-@pytest.mark.parametrize("name", ["apml", "encoders", "sc_ssl"])
-def test_a_new_run_starts_with_the_same_losses(name, vidcap):
+@pytest.mark.parametrize(("name", "steps"), [("apml", 15), ("encoders", 15), ("sc_ssl", 11)])
+def test_a_new_run_starts_with_the_same_losses(name, steps, vidcap):
+    """SC-SSL's go as far as its first joint step, since that release kept the warm-up's optimiser and we do not."""
     vidcap("fit", "--config", f"{name}.yaml", "--run_dir=new")
-    assert losses("new")[:15] == pytest.approx(EXPECTED[name]["losses"][:15], rel=1e-3)
+    assert losses("new")[:steps] == pytest.approx(EXPECTED[name]["losses"][:steps], rel=1e-3)
 
 
 def test_a_network_too_large_for_memory_is_refused_before_it_is_built(vidcap):
