@@ -23,9 +23,9 @@ from vidcap.trained.teacher import Teacher
 
 
 class Student(Distillation):
-    def on_fit_start(self):
+    def begin(self):
         with mock.patch.object(Teacher, "_of_batch", autospec=True, side_effect=Teacher._of_batch) as search:
-            super().on_fit_start()
+            super().begin()
         searched = [clip for call in search.call_args_list for clip in call.args[1].ids]
         Path(f"rank{self.global_rank}.json").write_text(json.dumps({"targets": self.targets, "searched": searched}))
 """
