@@ -14,11 +14,12 @@ from tests.helpers import SMALL, grey_frames, noise_video, same_weights, user_fo
 from tests.video.test_pictures import HLG, UPRIGHT, write_hdr, write_turned
 from vidcap.core.clip import Clip
 from vidcap.core.files import digest_files
+from vidcap.errors import VidcapError
 from vidcap.features import extraction, unstored
 from vidcap.features import migrations as corrections
 from vidcap.features.backbones import Backbone, FrameBackbone
 from vidcap.features.feature_set import FeatureSet, Worker
-from vidcap.features.sources import make_recipes
+from vidcap.features.sources import check_same_features, make_recipes
 from vidcap.features.store import Store, keys_of
 from vidcap.video.reader import read_frames
 from vidcap.video.views import Framing, augment
@@ -282,6 +283,9 @@ def test_16_bit_arithmetic_has_its_own_store_and_nearly_the_same_features():
         assert rounded.stores["x"].recipe["precision"] == precision
         assert not torch.equal(read(rounded, 0), read(exact, 0))
         assert torch.cosine_similarity(read(rounded, 0), read(exact, 0)).min() > 0.999
+        check_same_features(exact.recipes, rounded.recipes, "the model", "the data")
+    with pytest.raises(VidcapError, match="size is 32 in the model, but 64 in the data"):
+        check_same_features(exact.recipes, make_recipes({"x": RESNET | {"size": 64}}, 4), "the model", "the data")
 
 
 @pytest.mark.slow

@@ -92,6 +92,17 @@ def test_runs_on_different_clips_are_refused(vidcap):
     assert vidcap("compare", "all", "fewer", "--partial").count("2 of 4") == 2
 
 
+def test_a_run_that_names_msvds_clips_is_compared_with_a_file_that_numbers_them(vidcap):
+    numbers = {"c0": 1304, "c1": 1301, "c2": 1303, "c3": 1302}
+    Path("youtube_mapping.txt").write_text("".join(f"{clip} vid{number}\n" for clip, number in numbers.items()))
+    Path("references.json").write_text(json.dumps({f"vid{numbers[clip]}": REFERENCES[clip] for clip in numbers}))
+    Path("theirs.json").write_text(json.dumps({f"video{numbers[clip] - 1}": GOOD[clip] for clip in numbers}))
+    write_run("ours/run", GOOD)
+
+    vidcap("compare", "theirs.json", "ours", "--references", "references.json", "--output", "out")
+    assert float(table()[1]["low"]) == float(table()[1]["high"]) == 0
+
+
 def test_the_report_shows_a_segments_own_frames(vidcap):
     video = write_video("long.mp4", grey_frames(100)).absolute()  # the grey level rises by 50 a second
     write_run("first/run", GOOD)

@@ -165,7 +165,7 @@ def load_source(recipe: Recipe, device: torch.device) -> Source:
 
 
 def check_same_features(expected: Mapping[str, Recipe], found: Mapping[str, Recipe], whose: str, other: str) -> None:
-    """Refuse features that differ in any way: a model would read them without error, and wrongly."""
+    """Refuse features that differ by more than rounding: a model would read them without error, and wrongly."""
     for name in sorted(expected.keys() | found.keys()):
         if name not in expected or name not in found:
             has, lacks = (whose, other) if name in expected else (other, whose)
@@ -180,6 +180,8 @@ def _comparable(recipe: Recipe) -> Recipe:
     """A local model goes by its content, wherever it is. Revisions are compared apart."""
     local = recipe.get("weights", {})
     values = {key: value for key, value in recipe.items() if not local.get(key)}
+    if recipe["type"] in SOURCES.built_in:
+        values.pop("precision", None)
     if isinstance(values.get("model"), str):
         values["model"] = name_of(values["model"])
     return values | ({"parent": _comparable(recipe["parent"])} if "parent" in recipe else {})

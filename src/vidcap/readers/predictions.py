@@ -187,7 +187,7 @@ def _as_in_references(
 
     if any(name in references for name in names):
         return names
-    found = _index((clip, clip) for clip in references).resolve(names) or _msvd_spellings(names, references, path)
+    found = _index((clip, clip) for clip in references).resolve(names) or msvd_spellings(names, references, path)
     return [found.get(name, name) for name in names]
 
 
@@ -198,7 +198,8 @@ def _index(paths: Iterable[tuple[str, str]]) -> NameIndex[str]:
     return index
 
 
-def _msvd_spellings(names: list[str], references: dict[str, list[str]], path: Path) -> dict[str, str]:
+def msvd_spellings(names: list[str], references: dict[str, list[str]], path: Path) -> dict[str, str]:
+    """The references' id for each name, where both are of MSVD's clips."""
     numbers = ids.msvd_numbers(path.parent)
     by_number = {ids.msvd_number(name, numbers): name for name in references}
     if None in by_number and len(references) == 670:  # the standard test split, by clip name

@@ -11,7 +11,7 @@ from vidcap.core.run import Run
 from vidcap.errors import VidcapError, require
 from vidcap.metrics.scoring import check_language, scoring_method
 from vidcap.readers.headings import Named
-from vidcap.readers.predictions import References, read_predictions, read_references
+from vidcap.readers.predictions import References, msvd_spellings, read_predictions, read_references
 from vidcap.readers.videos import VideoIndex
 from vidcap.runs.measuring import backbones_of, clip_details, read_captions, scored_clips
 
@@ -119,6 +119,13 @@ class PredictionFiles:
             categories=self.references.categories,
         )
 
+    def rename(self, trial: Trial, run: Trial) -> None:
+        """Give a file's clips the run's ids, since published files number MSVD's clips and a run names them."""
+        spellings = msvd_spellings(list(run.captions), self.references, self.references_path)
+        names = {theirs: ours for ours, theirs in spellings.items()}
+        trial.captions = {names.get(clip, clip): text for clip, text in trial.captions.items()}
+        trial.references = {names.get(clip, clip): texts for clip, texts in trial.references.items()}
+
 
 @dataclass
 class _System:
@@ -144,6 +151,10 @@ def read_systems(paths: Sequence[Path], split: str, files: PredictionFiles | Non
             require(is_new, f"{folder.path}: this run and seed are given twice")
             system.trials.append(trial)
 
+    trials = [trial for system in systems.values() for trial in system.trials]
+    if files and (run := next((trial for trial in trials if trial.folder), None)):
+        for trial in (trial for trial in trials if not trial.folder):
+            files.rename(trial, run)
     return _by_name(list(systems.values()))
 
 
