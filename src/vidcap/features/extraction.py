@@ -107,6 +107,11 @@ class Job:
     views: dict[str, list[int]]  # by source: the views to compute, where 0 is the plain one
     segment: Segment | None = None
 
+    @property
+    def size(self) -> int:
+        """The number of views to compute. A training clip may have ten times a test clip's."""
+        return sum(map(len, self.views.values()))
+
 
 @torch.no_grad()
 def extract(
@@ -126,8 +131,9 @@ def extract(
             batchers[source] = Batcher(backbone, store, device)
 
         decoded = map_ahead(partial(views_of, framings=framings), jobs)
-        shown = stack.enter_context(progress(decoded, "Extracting features", "clip", total=len(jobs)))
-        for job, sources in zip(jobs, shown, strict=True):
+        bar = stack.enter_context(progress(None, "Extracting features", "view", total=sum(job.size for job in jobs)))
+        for job, sources in zip(jobs, decoded, strict=True):
+            bar.update(job.size)
             if isinstance(sources, UnreadableVideo):
                 failures[job.name] = str(sources)
                 continue
@@ -165,7 +171,7 @@ def measure(job: Job, backbone: Backbone, frames: int, device: torch.device) -> 
     framing = backbone.framing(frames)
     started = time.perf_counter()
     pixels = framing.resize(read_frames(job.video, framing.frames, job.segment))
-    reading = (time.perf_counter() - started) / sum(map(len, job.views.values()))
+    reading = (time.perf_counter() - started) / job.size
     if device.type == "cuda":
         tried = pixels.expand(max(1, GPU_BATCH // pixels[:, 0].numel()), *pixels.shape)
     else:
