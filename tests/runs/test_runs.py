@@ -31,6 +31,8 @@ def test_from_videos_to_scores_then_nothing_is_redone(vidcap):
     assert results["val"]["perplexity"] == pytest.approx(min(logged))
     assert list(results["seconds"]) == ["features", "model setup", "training", "validation", "test"]
     assert output.splitlines()[-1].startswith("Time: ")
+    assert output.splitlines()[-3].startswith("In validation: ")
+    assert f"perplexity {results['val']['perplexity']:.3f}" in output.splitlines()[-3]
     for stage in ("Preparing features", "Training", "Validating", "Testing"):
         assert f"{stage} on " in vidcap.err
     assert results["figures"]["mask_accuracy"] > results["figures"]["mask_chance"] + 0.15

@@ -44,7 +44,7 @@ def print_run(folder: Run, is_kept: bool = True) -> None:
     for name, about in results.get("measures", {}).items():
         print(Measure(name, about["model"]).note(["this model"] if about["own_backbone"] else []))
     if results.get("figures"):
-        print(", ".join(f"{name} {value:.3f}" for name, value in results["figures"].items()))
+        print("In validation:", ", ".join(f"{name} {value:.3f}" for name, value in results["figures"].items()))
     chose_by_validation = rows and not only_scored and results.get("step") != 0
     if chose_by_validation and not folder.has_test_clips:
         print("There are no test clips. The validation scores chose the checkpoint, so they flatter it.")
