@@ -5,4 +5,6 @@ stages:
 model:
   init_args:
     clip_dropout: 0.0
-    guidance: 1.0
+    beam_size: 3
+    length_penalty: 1.0
+    match_weight: 0.0

@@ -9,8 +9,9 @@ model:
     learning_rate: auto
     schedule: cosine
     weight_decay: 0.2
-    beam_size: 3
-    guidance: 1.15  # more breaks too many sentences
+    beam_size: 20
+    length_penalty: 0.7
+    match_weight: 0.4
     perplexity_captions: 5
 stages:
   - {type: SCST, share: 0.1666, learning_rate: 3e-4, schedule: cosine, min_captions: 10}  # the last epoch

@@ -23,7 +23,7 @@ def method_options_from_2(stored: Mapping[str, Any]) -> dict[str, Any]:
     options = dict(stored)
     options.pop("fast_grounding", None)  # the checkpoints hold the embeddings that this option made
     if "beam_size" in options:  # a captioning method
-        options = {"guidance": 1.0, "clip_dropout": 0.0} | options
+        options = {"guidance": 1.0, "match_weight": 0.0, "clip_dropout": 0.0} | options
     if {"temporal_weights", "reward"} <= options.keys():  # SCSSL, or a class derived from it
         options.setdefault("reduction", "sum")
     if options.get("stages"):  # whose entries hold only the options that the user wrote

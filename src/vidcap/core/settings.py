@@ -12,7 +12,8 @@ Settings = dict[str, Any]
 
 # These settings only say how a trained model is scored, so changing one trains nothing.
 SEARCH_KEYS = tuple(
-    f"model.{key}" for key in ("beam_size", "length_penalty", "consensus", "guidance", "ensemble_with", "all_systems")
+    f"model.{key}"
+    for key in ("beam_size", "length_penalty", "consensus", "guidance", "match_weight", "ensemble_with", "all_systems")
 )
 
 LENGTH_KEYS = ("trainer.max_epochs", "trainer.max_steps")

@@ -11,20 +11,29 @@ from vidcap.decoding.sampling import greedy
 from vidcap.models.decoder import is_looping
 
 
-def beam_search(members: Sequence[Member], size: int, length_penalty: float = 0.0) -> list[Tokens]:
-    """Return each clip's caption with the highest log-probability / length ** `length_penalty`."""
+def beam_search(
+    members: Sequence[Member], size: int, length_penalty: float = 0.0, match_weight: float = 0.0
+) -> list[Tokens]:
+    """Return each clip's caption with the highest score, as `best_beams` defines it."""
     if size == 1 and not members[0].captioner.tokenizer.once:
         return greedy(members)
-    return [ranking[0][0] for ranking in best_beams(members, size, length_penalty, count=1)]
+    return [ranking[0][0] for ranking in best_beams(members, size, length_penalty, 1, match_weight)]
 
 
 @torch.no_grad()
-def best_beams(members: Sequence[Member], size: int, length_penalty: float, count: int) -> list[Ranking]:
+def best_beams(
+    members: Sequence[Member], size: int, length_penalty: float, count: int, match_weight: float = 0.0
+) -> list[Ranking]:
     """Return each clip's `count` best captions, with their log-probability / length ** `length_penalty`.
 
     A clip is done when no unfinished caption could still beat the worst of those captions. Once `size` captions have
     ended, it is enough that no unfinished caption is ahead at its present length.
+
+    With `match_weight`, the search finds the best `size` captions. Each then gains that weight times its match with
+    the clip, which is averaged over the members that have word grounding.
     """
+    grounded = [member for member in members if match_weight and member.captioner.grounding]
+    wanted, count = count, max(count, size) if grounded else count
     ensemble = Ensemble(members)
     clips, device, tokenizer = ensemble.clips, ensemble.device, ensemble.tokenizer
     limit = tokenizer.max_words
@@ -69,6 +78,11 @@ def best_beams(members: Sequence[Member], size: int, length_penalty: float, coun
             break
         ensemble.select(going if len(going) < len(live) else None, parents[going])
         live, scores, history, ended = live[going], scores[going], history[going], ended[going]
+
+    if grounded:
+        match = torch.stack([member.match(best) for member in grounded]).mean(0)
+        best_scores, order = (best_scores + match_weight * match).sort(descending=True, stable=True)
+        best, best_scores = best.take_along_dim(order[:, :wanted, None], 1), best_scores[:, :wanted]
 
     rankings = []
     for captions, values in zip(best.cpu(), best_scores.tolist(), strict=True):

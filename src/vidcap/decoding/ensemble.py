@@ -45,6 +45,11 @@ class Member:
         """The same decoder with every clip hidden, as `model.clip_dropout` hides some clips in training."""
         return replace(self, memory=self.memory.map_frames(torch.zeros_like), guidance=1.0)
 
+    def match(self, tokens: Tensor) -> Tensor:
+        """Return the (C, k) match of the (C, k, L) captions with their clips. The model must have word grounding."""
+        assert self.captioner.grounding and self.memory.grounding is not None
+        return self.captioner.grounding.match(self.memory.grounding[:, 0], tokens)
+
     def log_probs(self, captions: Captions) -> Tensor:
         """Return the (P,) log-probabilities of the captions' tokens, without guidance."""
         (logits,) = self.captioner(self.memory, captions, [self.decoder])

@@ -64,9 +64,11 @@ def by_agreement(
     return rankings
 
 
-SETTINGS = ("beam_size", "length_penalty", "consensus", "guidance")
+SETTINGS = ("beam_size", "length_penalty", "consensus", "guidance", "match_weight")
+NEUTRAL = {"guidance": 1.0, "match_weight": 0.0}  # the values at which these settings do nothing
 MAX_CAPTIONS = 100_000  # the most beams or samples for one clip
 MAX_GUIDANCE = 10
+MAX_MATCH_WEIGHT = 100
 
 
 @dataclass
@@ -78,6 +80,7 @@ class Search:
     consensus: int = 0
     frequencies: Frequencies | None = None  # of the model's own training captions: the IDF of consensus
     guidance: float = 1.0
+    match_weight: float = 0.0
 
     def __post_init__(self) -> None:
         require_at_least(1, beam_size=self.beam_size)
@@ -89,6 +92,10 @@ class Search:
         require(
             1 <= self.guidance <= MAX_GUIDANCE,
             f"guidance is {self.guidance}, and must be between 1, which turns it off, and {MAX_GUIDANCE}",
+        )
+        require(
+            0 <= self.match_weight <= MAX_MATCH_WEIGHT,
+            f"match_weight is {self.match_weight}, and must be between 0, which turns it off, and {MAX_MATCH_WEIGHT}",
         )
 
     def __call__(self, members: Sequence[Member]) -> list[str]:
@@ -108,7 +115,7 @@ class Search:
     def _best(self, members: Sequence[Member]) -> list[Tokens]:
         self.check()
         members = with_guidance(members, self.guidance)
-        found = beam_search(members, self.beam_size, self.length_penalty)
+        found = beam_search(members, self.beam_size, self.length_penalty, self.match_weight)
         if self.consensus:
             return [ranking[0][0] for ranking in by_agreement(members, found, self.consensus, self.frequencies)]
         return found
@@ -118,10 +125,10 @@ class Search:
         self.check()
         members = with_guidance(members, self.guidance)
         if self.consensus:
-            found = beam_search(members, self.beam_size, self.length_penalty)
+            found = beam_search(members, self.beam_size, self.length_penalty, self.match_weight)
             rankings = by_agreement(members, found, self.consensus, self.frequencies)
         else:
-            rankings = best_beams(members, max(self.beam_size, count), self.length_penalty, count)
+            rankings = best_beams(members, max(self.beam_size, count), self.length_penalty, count, self.match_weight)
         return [_distinct_sentences(ranking, members[0].captioner.tokenizer, count) for ranking in rankings]
 
     def check(self) -> None:

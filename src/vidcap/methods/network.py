@@ -11,7 +11,7 @@ from torch import nn
 
 from vidcap.core.batch import DataInfo, DataSummary, Needs
 from vidcap.core.sizes import auto_width
-from vidcap.decoding.search import Search, count_frequencies
+from vidcap.decoding.search import SETTINGS, Search, count_frequencies
 from vidcap.errors import require
 from vidcap.methods.options import Options
 from vidcap.models.architecture import architecture, build_captioner, is_pretrained
@@ -38,7 +38,7 @@ class Network:
         width = auto_width(1) if options.width == "auto" else options.width  # until `_resolve_width`
         self.architecture = architecture(width, encoders, decoders, options.grounding)
         self.masking = None if options.masking is None else MASKINGS.complete(options.masking)
-        self.search = Search(options.beam_size, options.length_penalty, options.consensus, guidance=options.guidance)
+        self.search = Search(**{key: getattr(options, key) for key in SETTINGS})
         self.seed = torch.initial_seed() % (1 << 32)
         self.is_built = False
         self.run_folder: Path | None = None  # where each stage's last weights are saved; None under a plain Trainer

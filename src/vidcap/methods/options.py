@@ -78,6 +78,9 @@ class SearchOptions:
     guidance: float = 1.0
     """From safe captions at 1 to specific ones at 1.5. Above 1, search favours the words that seeing the clip makes
     more likely, and takes up to twice as long."""
+    match_weight: float = 0.0
+    """Above 0, beam search prefers, among its finished captions, those whose words match the clip. The match comes from
+    `grounding`, so this does nothing in a model without word grounding."""
     ensemble_with: list[str] | None = None
     """Other runs or exported models, whose decoders join the ensemble."""
     all_systems: bool = True

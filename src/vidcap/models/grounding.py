@@ -70,6 +70,20 @@ class Grounding(nn.Module):
         return widen(F.linear(frames.mean(-2), self.directions))
 
     @torch.no_grad()
+    def match(self, frames: Tensor, tokens: Tensor) -> Tensor:
+        """Return how well each of the (C, k, L) captions matches its clip's (C, N, D) frames, as (C, k) scores.
+
+        A caption's direction is the sum of its distinct words' directions, scaled to the mean length of one word's.
+        So a match has the scale of `scores`, and a longer caption gains nothing from its length.
+        """
+        words = tokens.flatten(0, 1).sort().values
+        is_new = F.pad(words.diff() != 0, (1, 0), value=True).to(self.directions.dtype)
+        summed = F.embedding_bag(words, self.directions, mode="sum", per_sample_weights=is_new)
+        length = widen(self.directions).norm(dim=-1).sum() / max(len(self.words), 1)
+        directions = length * F.normalize(widen(summed), dim=-1).unflatten(0, tokens.shape[:2])
+        return (directions * frames.mean(-2, keepdim=True)).sum(-1)
+
+    @torch.no_grad()
     def evidence(self, memory: Memory, captions: Captions) -> Evidence:
         """Return the words' scores for each caption, from the frames that the caption may see."""
         assert memory.grounding is not None

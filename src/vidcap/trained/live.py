@@ -16,7 +16,7 @@ from vidcap.core.clip import Caption
 from vidcap.core.files import digest, digest_files
 from vidcap.core.run import weights_hash
 from vidcap.decoding.ensemble import Member
-from vidcap.decoding.search import SETTINGS
+from vidcap.decoding.search import NEUTRAL, SETTINGS
 from vidcap.errors import VidcapError, require
 from vidcap.features.live import LiveFeatures
 from vidcap.features.pipeline import Pixels
@@ -102,9 +102,8 @@ class Trained(LiveModel):
 
     def settings(self) -> dict[str, Any]:
         weights = [[weights_hash(model.path), model.chosen] for model in self.models if model.path]
-        search = {key: getattr(self.search, key) for key in SETTINGS}
-        if self.search.guidance == 1:  # a record that names no guidance was made without any
-            del search["guidance"]
+        # A job's record leaves out the settings that do nothing.
+        search = {key: value for key in SETTINGS if (value := getattr(self.search, key)) != NEUTRAL.get(key)}
         return {"model": weights, "prompt": self.prompt} | search
 
     def _members(self, clips: Sequence[_DecodedClip]) -> list[Member]:

@@ -5,6 +5,7 @@ from typing import Any
 
 from vidcap.core.checkpoint_files import FORMAT
 from vidcap.core.migrations import allow_rows, method_options_from_2
+from vidcap.decoding.search import NEUTRAL
 from vidcap.errors import check_format, require
 from vidcap.trained.training_clips import TrainingClips
 
@@ -43,7 +44,7 @@ def _stage_methods(method: str, options: Mapping[str, Any], count: int) -> list[
 
 def upgraded_entry(entry: dict[str, Any]) -> dict[str, Any]:
     """Upgrade the part of an entry that checkpoints and exports share."""
-    entry = entry | {"search": {"guidance": 1.0} | entry["search"]}  # formats without the setting had no guidance
+    entry = entry | {"search": NEUTRAL | entry["search"]}  # earlier formats lack these settings
     data = entry["data"]
     if "revisions" in data:
         return entry
