@@ -11,7 +11,7 @@ model:
     weight_decay: 0.2
     beam_size: 20
     length_penalty: 0.7
-    match_weight: 0.4
+    match_weight: 0.2  # with few clips, more breaks too many sentences
     perplexity_captions: 5
 stages:
   - {type: SCST, share: 0.1666, learning_rate: 3e-4, schedule: cosine, min_captions: 10}  # the last epoch

@@ -49,6 +49,19 @@ def test_paragraphs_get_a_pretrained_model_however_many_there_are(cpu):
     assert backbone(config("best_folder", listed(600, 5, "a cat is eating " * 12))) == SMALL
 
 
+@pytest.mark.parametrize(("captions", "epochs"), [(1, 3), (16, 3), (20, 2), (42, 1)])
+def test_an_adapter_sees_each_clip_about_three_times(cpu, captions, epochs):
+    root = listed(10, captions)
+    for overrides in ([], ["model.decoders=[lora]"]):
+        assert config("best_folder", root, *overrides).config["trainer"]["max_epochs"] == epochs
+    assert config("best_folder", root, "trainer.max_epochs=7").config["trainer"]["max_epochs"] == 7
+
+
+@pytest.mark.parametrize(("words", "beams"), [(1, 3), (12, 1)])
+def test_an_adapter_searches_paragraphs_greedily(cpu, words, beams):
+    assert config("best_folder", listed(10, 1, "a cat is eating " * words)).options("model")["beam_size"] == beams
+
+
 @pytest.mark.parametrize(("gib", "expected"), [(4, SMALL), (7.6, MEDIUM), (15.7, MEDIUM), (23.6, LARGE)])
 def test_the_model_is_the_largest_that_the_gpu_holds(monkeypatch, gib, expected):
     monkeypatch.setattr(recipes, "default_device", lambda: torch.device("cuda"))

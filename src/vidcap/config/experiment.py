@@ -84,7 +84,8 @@ def load_experiment(
     from vidcap.config.recipes import choose_recipe
 
     choice = choose_recipe(experiment.config, merged.added_to_best_folder)
-    return replace(_checked(merge_layers(layers, overrides, beside, choice.preset)), recipe=str(choice))
+    merged = merge_layers(layers, overrides, beside, (choice.preset, choice.changes))
+    return replace(_checked(merged), recipe=str(choice))
 
 
 def _checked(merged: Merged) -> Experiment:

@@ -44,17 +44,21 @@ def merge_layers(
     layers: Iterable[str | Config],
     overrides: Iterable[Config] = (),
     beside: Path | None = None,
-    best_folder: str | None = None,
+    best_folder: tuple[str, Config] | None = None,
 ) -> Merged:
     """Lay each layer over the one before, and then the overrides. A layer is a name, a file or a run's config.
 
     Args:
-        best_folder: The preset that stands for `best_folder`, wherever a layer is or extends that experiment.
+        best_folder: A preset and changes to it. They stand for `best_folder`, wherever a layer is or extends that.
     """
     layers, overrides = list(layers), list(overrides)
     import_path = [str(Path.cwd()), *([str(beside.parent.absolute())] if beside else [])]
     make_importable(import_path)
-    read = {BEST_FOLDER: _read(locate(best_folder, "experiment"), (), import_path, {})} if best_folder else {}
+    read = {}
+    if best_folder:
+        preset, changes = best_folder
+        config = _read(locate(preset, "experiment"), (), import_path, {})
+        read[BEST_FOLDER] = merge(config, _normalized(changes, preset))
     config, origin = _layered(layers, overrides, beside, import_path, read)
     given = _layered(layers, overrides, beside, [], {BEST_FOLDER: {}})[0] if BEST_FOLDER in read else None
     return Merged(interpolate(config, origin), origin, import_path, given)

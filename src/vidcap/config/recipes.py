@@ -4,8 +4,9 @@ docs/results.md has the measurements behind the rule.
 """
 
 import logging
+import math
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
 
@@ -19,6 +20,7 @@ from vidcap.core.trust import trusting
 from vidcap.data_modules.survey import selected_clips
 from vidcap.errors import VidcapError
 from vidcap.models.architecture import architecture, is_pretrained
+from vidcap.text.languages import language_code
 from vidcap.text.sentences import are_paragraphs
 from vidcap.trained import TrainedModel
 
@@ -27,6 +29,8 @@ ADAPTERS = {"shared/adapter_cpu": 0, "shared/adapter_gpu": 7, "shared/adapter_la
 
 # Training from scratch needs at least this many clips, and this many captions in all.
 MIN_CLIPS, MIN_CAPTIONS = 600, 3000
+
+ADAPTER_PASSES, CAPTIONS_IN_GROUP = 3, 16
 
 _VALIDATION_KEYS = ("model.val_beam_size", "model.report", "model.perplexity_captions")
 _MODEL_OPTIONS_OF_BOTH = {*_VALIDATION_KEYS, *SEARCH_KEYS, "model.trust", "model.init_from"}
@@ -37,6 +41,7 @@ _DATA_OPTIONS_OF_SMALL_MODEL = {"features", "views", "min_word_count", "subwords
 class Choice:
     preset: str
     reason: str
+    changes: Config = field(default_factory=dict)  # to the preset's settings
 
     def __str__(self) -> str:
         what = "trains a small network from scratch" if self.preset == FROM_SCRATCH else "adapts a pretrained model"
@@ -45,41 +50,74 @@ class Choice:
 
 def choose_recipe(config: Config, given: Config) -> Choice:
     """Choose a preset. `config` is the experiment that trains from scratch, and `given` holds what the user set."""
-    options = config["model"]["init_args"]
-    adapter, device = _largest_adapter(config["trainer"].get("accelerator", "auto"))
+    needs_adapter, reason = _required_by_settings(config["model"]["init_args"], config.get("ckpt_path"), given)
+    if reason and not needs_adapter:
+        return Choice(FROM_SCRATCH, reason)
+
+    captions = _training_captions(config["data"])
+    if not reason:
+        needs_adapter, reason = _suited_to_data(captions, config["data"]["init_args"]["language"])
+    if not needs_adapter:
+        return Choice(FROM_SCRATCH, reason)
+    preset, device = _largest_adapter(config["trainer"].get("accelerator", "auto"))
+    return Choice(preset, f"{reason}. The model suits {device}", _adapter_settings(captions))
+
+
+def _required_by_settings(options: Config, ckpt_path: str | None, given: Config) -> tuple[bool, str | None]:
+    """Return whether the user's settings require an adapter, and why. The reason is None if they leave the choice."""
     with suppress(VidcapError):  # the run will report a decoder that cannot be built
         if is_pretrained(architecture(0, [], options["decoders"] or [])):
-            return Choice(adapter, f"model.decoders names an adapter. The model suits {device}")
+            return True, "model.decoders names an adapter"
     if option := _option_of_small_model(given):
-        return Choice(FROM_SCRATCH, f"{option} is set")
+        return False, f"{option} is set"
 
-    named = [options["init_from"], config.get("ckpt_path"), *(options["ensemble_with"] or [])]
+    named = [options["init_from"], ckpt_path, *(options["ensemble_with"] or [])]
     for earlier in (each for each in named if each not in (None, "best", "last")):
         with suppress(VidcapError), trusting(options["trust"]):  # a study may not have trained that model yet
-            preset = adapter if is_pretrained(TrainedModel.load(earlier).architecture) else FROM_SCRATCH
-            return Choice(preset, f"it must be the same kind of model as {earlier}")
+            is_adapter = is_pretrained(TrainedModel.load(earlier).architecture)
+            return is_adapter, f"it must be the same kind of model as {earlier}"
+    return False, None
 
+
+def _training_captions(section: Config) -> list[list[str]]:
+    """Return the captions of each training clip that has a video."""
     try:
-        data = import_class(config["data"]["class_path"])(**config["data"]["init_args"])
+        data = import_class(section["class_path"])(**section["init_args"])
         with quietly(logging.WARNING):  # the run itself prints what was read
             selected = selected_clips(data, data.read_clips(), Needs())
     except VidcapError:  # the run will download the data, or report this error
-        return Choice(FROM_SCRATCH, "the data cannot be read yet")
-    if data.language != "en":
-        return Choice(FROM_SCRATCH, "the pretrained models write English")
+        return []
+    return [clip.captions for clip in selected if clip.split == "train" and clip.video]
 
-    training = [clip for clip in selected if clip.split == "train" and clip.video]
-    if not training:  # the run will download the videos, or report that they are missing
-        return Choice(FROM_SCRATCH, "no training clip has a video yet")
-    texts = [text for clip in training for text in clip.captions]
+
+def _suited_to_data(captions: list[list[str]], language: str) -> tuple[bool, str]:
+    """Return whether an adapter suits the training captions better than a small network does, and why."""
+    texts = [text for own in captions for text in own]
+    if language_code(language) != "en":
+        return False, "the pretrained models write English"
+    if not texts:
+        return False, "no training clip can be read yet"
     if are_paragraphs(texts):
-        return Choice(adapter, f"the captions are paragraphs. The model suits {device}")
-    clips, captions = len(training), len(texts)
-    size = f"{clips:,} training clips with {captions:,} captions"
-    if clips >= MIN_CLIPS and captions >= MIN_CAPTIONS:
-        return Choice(FROM_SCRATCH, f"{size} are enough")
+        return True, "the captions are paragraphs"
+    size = f"{len(captions):,} training clips with {len(texts):,} captions"
+    if len(captions) >= MIN_CLIPS and len(texts) >= MIN_CAPTIONS:
+        return False, f"{size} are enough"
     needed = f"{MIN_CLIPS:,} clips and {MIN_CAPTIONS:,} captions"
-    return Choice(adapter, f"{size} are too few to train from scratch, which needs {needed}. The model suits {device}")
+    return True, f"{size} are too few to train from scratch, which needs {needed}"
+
+
+def _adapter_settings(captions: list[list[str]]) -> Config:
+    """Return the adapter's settings that follow the training captions."""
+    texts = [text for own in captions for text in own]
+    if not texts:
+        return {}
+    # An epoch shows a clip once for each group of its captions, and an adapter needs to see a clip about three times.
+    groups = math.ceil(len(texts) / len(captions) / CAPTIONS_IN_GROUP)
+    epochs = math.ceil(ADAPTER_PASSES / groups)
+    settings: Config = {"trainer": {"max_epochs": epochs}, "data": {"captions_per_clip": CAPTIONS_IN_GROUP}}
+    if are_paragraphs(texts):
+        settings["model"] = {"beam_size": 1}  # beams are slow on paragraphs, and end them early
+    return settings
 
 
 def _option_of_small_model(given: Config) -> str | None:
