@@ -109,8 +109,10 @@ def check(names):
 
 
 def main():
-    parser = argparse.ArgumentParser("python -m benchmarks.check_gpu")
-    parser.add_argument("--only", nargs="+", choices=[*RUNS, "speed"], default=[*RUNS, "speed"])
+    parser = argparse.ArgumentParser("python -m benchmarks.check_gpu", description=__doc__)
+    parts = [*RUNS, "speed"]
+    listed = "any of " + " ".join(f"'{name}'" for name in parts)
+    parser.add_argument("--only", nargs="+", choices=parts, default=parts, metavar="PART", help=listed)
     names = parser.parse_args().only
 
     if torch.cuda.is_available():

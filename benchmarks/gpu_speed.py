@@ -1,14 +1,17 @@
 """The speed table of `make check-gpu`: training, extraction and search on this machine, with no download.
 
-Without a GPU it runs the same code at toy sizes, which shows only that the code runs.
+Without a GPU it runs the same code at toy sizes, with no profiler and no generated kernels, which
+shows only that the code runs.
 """
 
 import functools
 import os
 import statistics
+import sys
 import time
 import traceback
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import torch
@@ -33,7 +36,7 @@ COLUMNS = ["Work", "Time or rate", "GPU busy", "Against the plain implementation
 
 
 def kernel_profile():
-    return profile(activities=[ProfilerActivity.CUDA if ON_GPU else ProfilerActivity.CPU])
+    return profile(activities=[ProfilerActivity.CUDA]) if ON_GPU else mock.MagicMock()
 
 
 def kernel_seconds(profiled):
@@ -73,6 +76,8 @@ def apml_steps():
             for step in range(len(batches)):
                 take_step(step)
 
+        if name == "CUDA graphs":
+            print("Compiling APML's step, which takes minutes", file=sys.stderr)
         all_steps()  # which compiles, and records the graphs
         wall = seconds(all_steps)
         plain = plain or wall
@@ -166,7 +171,10 @@ def report():
     rows = []
     for part in (whole_run, extraction, other_work, apml_steps):
         try:
-            rows.extend(part())
+            with torch.compiler.set_stance(force_backend=None if ON_GPU else "aot_eager"):
+                for row in part():
+                    rows.append(row)
+                    print(*filter(None, row), sep="; ", file=sys.stderr)
         except Exception as error:
             traceback.print_exc()
             rows.append((part.__name__, f"FAILED: {error!r}"[:200], "", ""))

@@ -16,6 +16,7 @@ from vidcap.losses.cross_entropy import cross_entropy, plain_view, policy_loss
 from vidcap.losses.sc_ssl import annealed_cross_entropy, consistency_distance
 from vidcap.methods import APML, Supervised, compiling
 from vidcap.methods.compiling import bucket_sizes, compiled_objective, is_compilable, padded_batch, padded_captions
+from vidcap.trained import TrainedModel
 
 STRICT = {"fullgraph": True, "dynamic": False}
 TRANSFORMER = {"type": "transformer", "layers": 1, "heads": 2}
@@ -123,6 +124,28 @@ def test_a_run_compiles_only_the_objectives_that_allow_padding(example, graphs, 
         fit(modules[-1])
     assert_close(*(module.state_dict() for module in modules))
     assert 0 < len(graphs) <= 2 and "OwnObjective cannot be compiled, so its steps run eagerly" in logged
+
+
+def test_a_run_goes_on_eagerly_if_the_compiler_fails(example, logged):
+    def broken(*_, **__):
+        raise OSError("no C++ compiler")
+
+    modules = []
+    torch.compiler.reset()
+    for mode in (None, "default"):
+        torch.manual_seed(0)
+        modules.append(Supervised(width=8, dropout=0.0, compile=mode))
+        with torch.compiler.set_stance(force_backend=broken):
+            fit(modules[-1])
+    assert_close(*(module.state_dict() for module in modules))
+    assert str(logged).count("torch.compile failed") == 1
+
+
+def test_a_compiled_run_continues_without_compiling(example, graphs, vidcap):
+    vidcap("run", "base.yaml", "model.compile=default", "trainer.max_steps=1", "run_dir=first", "--no-test")
+    compiled = len(graphs)
+    vidcap("run", "base.yaml", "trainer.max_steps=2", "ckpt_path=first", "run_dir=second", "--no-test")
+    assert 0 < compiled == len(graphs) and TrainedModel.load("second").batches == 2
 
 
 def test_cuda_graphs_with_accumulated_gradients_are_refused(example):

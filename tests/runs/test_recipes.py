@@ -77,7 +77,21 @@ def test_an_option_of_the_small_model_gets_that_model(option):
     assert config("best_folder", root, option).settings == config("grounded_folder", root, option).settings
 
 
-@pytest.mark.parametrize("option", ["model.val_beam_size=2", "model.report=ensemble", "model.perplexity_captions=1"])
+def test_it_says_when_the_data_is_too_small_for_the_model_that_an_option_chose():
+    root = listed(600, 5)
+    assert "too few" not in config("best_folder", root, "model.dropout=0.1").recipe
+    recipe = config("best_folder", root, "model.dropout=0.1", "data.labelled_clips=40").recipe
+    assert "40 training clips with 200 captions are too few" in recipe and "model.decoders=[lora]" in recipe
+
+
+def test_an_option_of_the_adapters_features_gets_the_adapter(cpu):
+    experiment = config("best_folder", listed(600, 5), "data.features.tokens.precision=float32")
+    assert backbone(experiment) == SMALL and experiment.options("data")["features"]["tokens"]["precision"] == "float32"
+
+
+@pytest.mark.parametrize(
+    "option", ["model.val_beam_size=2", "model.report=ensemble", "model.perplexity_captions=1", "model.compile=null"]
+)
 def test_an_option_of_validation_leaves_the_choice_alone(cpu, option):
     assert backbone(config("best_folder", listed(40), option)) == SMALL
 

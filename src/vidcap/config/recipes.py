@@ -26,6 +26,7 @@ from vidcap.trained import TrainedModel
 
 FROM_SCRATCH = "grounded_folder"
 ADAPTERS = {"shared/adapter_cpu": 0, "shared/adapter_gpu": 7, "shared/adapter_large_gpu": 20}  # GiB of GPU memory
+ADAPTER_SOURCE = "tokens"  # the name of their feature source
 
 # Training from scratch needs at least this many clips, and this many captions in all.
 MIN_CLIPS, MIN_CAPTIONS = 600, 3000
@@ -50,17 +51,16 @@ class Choice:
 
 def choose_recipe(config: Config, given: Config) -> Choice:
     """Choose a preset. `config` is the experiment that trains from scratch, and `given` holds what the user set."""
-    needs_adapter, reason = _required_by_settings(config["model"]["init_args"], config.get("ckpt_path"), given)
-    if reason and not needs_adapter:
-        return Choice(FROM_SCRATCH, reason)
-
     captions = _training_captions(config["data"])
-    if not reason:
-        needs_adapter, reason = _suited_to_data(captions, config["data"]["init_args"]["language"])
-    if not needs_adapter:
-        return Choice(FROM_SCRATCH, reason)
-    preset, device = _largest_adapter(config["trainer"].get("accelerator", "auto"))
-    return Choice(preset, f"{reason}. The model suits {device}", _adapter_settings(captions))
+    suits_adapter, of_data = _suited_to_data(captions, config["data"]["init_args"]["language"])
+    needs_adapter, of_settings = _required_by_settings(config["model"]["init_args"], config.get("ckpt_path"), given)
+    if needs_adapter or (suits_adapter and not of_settings):
+        preset, device = _largest_adapter(config["trainer"].get("accelerator", "auto"))
+        return Choice(preset, f"{of_settings or of_data}. The model suits {device}", _adapter_settings(captions))
+    if suits_adapter and not config["model"]["init_args"]["init_from"]:
+        advice = "Expect poor captions, or add model.decoders=[lora] to adapt a pretrained model"
+        return Choice(FROM_SCRATCH, f"{of_settings}, although {of_data}. {advice}")
+    return Choice(FROM_SCRATCH, of_settings or of_data)
 
 
 def _required_by_settings(options: Config, ckpt_path: str | None, given: Config) -> tuple[bool, str | None]:
@@ -68,6 +68,8 @@ def _required_by_settings(options: Config, ckpt_path: str | None, given: Config)
     with suppress(VidcapError):  # the run will report a decoder that cannot be built
         if is_pretrained(architecture(0, [], options["decoders"] or [])):
             return True, "model.decoders names an adapter"
+    if list((given.get("data") or {}).get("init_args", {}).get("features") or ()) == [ADAPTER_SOURCE]:
+        return True, f"data.features.{ADAPTER_SOURCE} is set"
     if option := _option_of_small_model(given):
         return False, f"{option} is set"
 
@@ -125,7 +127,8 @@ def _option_of_small_model(given: Config) -> str | None:
     model, data = (given.get(section) or {} for section in ("model", "data"))
     names = [key for key in ("optimizer", "lr_scheduler") if given.get(key)]
     names += ["model.class_path"] if "class_path" in model else []
-    names += [name for key in model.get("init_args", {}) if (name := f"model.{key}") not in _MODEL_OPTIONS_OF_BOTH]
+    options = [key for key, value in model.get("init_args", {}).items() if (key, value) != ("compile", None)]
+    names += [name for key in options if (name := f"model.{key}") not in _MODEL_OPTIONS_OF_BOTH]
     names += [f"data.{key}" for key in data.get("init_args", {}) if key in _DATA_OPTIONS_OF_SMALL_MODEL]
     return next(iter(names), None)
 

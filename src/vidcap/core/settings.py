@@ -19,7 +19,7 @@ SEARCH_KEYS = tuple(
 LENGTH_KEYS = ("trainer.max_epochs", "trainer.max_steps")
 
 _WITHOUT_EFFECT = re.compile(
-    r"model\.trust|data\.(num_workers|eval_batch_size|url|md5)"
+    r"model\.(trust|compile)|data\.(num_workers|eval_batch_size|url|md5)"
     r"|trainer\.(enable_progress_bar|enable_model_summary|log_every_n_steps|logger|profiler|default_root_dir)"
 )
 

@@ -177,15 +177,19 @@ class CaptionModule(NetworkModule):
         self._stage_methods = [method for _, method in own] + self.stages.later
         self._stage_paths = [method.class_path() for method in self._stage_methods]
 
-    def stage_objective(self, batch: Batch, compile_mode: str | None = None) -> Terms:
+    def stage_objective(self, batch: Batch, may_compile: bool = False) -> Terms:
         """Compute the current stage's objective, without any augmented views or unlabelled clips that it ignores."""
         method = self._stage_methods[self.network.stage]
         if method.is_stage:
             features = {name: each[:, :1] for name, each in batch.clips.features.items()}
             clips = replace(batch.clips, features=features) if method.needs.views == 0 else batch.clips
             batch = replace(batch, clips=clips, unlabelled=batch.unlabelled if method.needs.unlabelled else None)
-        if compile_mode and is_compilable(method):
-            return compiled_objective(method, batch, compile_mode)
+        if may_compile and self.options.compile and is_compilable(method):
+            try:
+                return compiled_objective(method, batch, self.options.compile)
+            except torch._dynamo.exc.TorchDynamoException as error:
+                log.warning("torch.compile failed, so the steps run eagerly: %s", str(error).partition("\n")[0])
+                self.options.compile = None
         return method.objective(batch)
 
     def _enter_stage(self, method: "CaptionModule") -> None:
@@ -196,7 +200,9 @@ class CaptionModule(NetworkModule):
             self.trainer.fit_loop.epoch_loop._results.reset(fx="training_step")
         if len(self._stage_methods) > 1:
             log.info("Stage %d of %d: %s", self.network.stage + 1, len(self._stage_methods), type(method).__name__)
-        if self.options.compile and not is_compilable(method):
+        if self.options.compile and is_compilable(method):
+            log.info("Compiling the step. Each new shape of batch takes minutes, which the estimate leaves out")
+        elif self.options.compile:
             log.info("%s cannot be compiled, so its steps run eagerly", type(method).__name__)
         with trusting(self.options.trust):
             method.begin()
@@ -251,7 +257,7 @@ class CaptionModule(NetworkModule):
         self._rates.set(self.trainer, method.current_learning_rate())
 
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
-        terms = self.stage_objective(batch, self.options.compile)
+        terms = self.stage_objective(batch, may_compile=True)
         self.batches_done += 1
 
         # The terms are copied, because a CUDA graph reuses the memory of its outputs.

@@ -1,6 +1,7 @@
 """The one network of a training run: how it is built from the data, started from a trained model, and restored."""
 
 import bisect
+import logging
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -22,6 +23,8 @@ from vidcap.trained.model import TrainedModel
 from vidcap.trained.training_clips import TrainingClips
 
 Build = Callable[[DataInfo], None]  # builds the network's layers, and any that the methods add
+
+log = logging.getLogger(__name__)
 
 
 class Network:
@@ -73,6 +76,8 @@ class Network:
 
     def check_plan(self, outline: DataInfo) -> None:
         """Refuse layers that cannot be built, and trained models that do not fit the data or the layers."""
+        if self.options.match_weight and not self.architecture["grounding"]:
+            log.warning("model.match_weight has no effect on a model without word grounding")
         require(
             not (self.options.compile and is_pretrained(self.architecture)),
             "model.compile cannot be combined with the `lora` decoder; set it to null",

@@ -2,6 +2,7 @@
 
 import copy
 import re
+import warnings
 from collections.abc import Iterable
 from typing import Any, Literal
 
@@ -79,7 +80,8 @@ class LoRA(Decoder):
                 weight.data = weight.data.float()
 
         if self.gradient_checkpointing:
-            self.language_model.gradient_checkpointing_enable({"use_reentrant": False})
+            with warnings.catch_warnings(action="ignore", category=FutureWarning):  # transformers 5.0 has no other name
+                self.language_model.gradient_checkpointing_enable({"use_reentrant": False})
         self.language_model.train()
         self.runner = (FromTokens if base.reads_tokens else FromPixels)(self.language_model, base)
         self.prompt_length = self.runner.length(self.prompt)
