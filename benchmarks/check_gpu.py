@@ -121,7 +121,7 @@ def main():
         print("torch sees no GPU, so this only tries the check itself, and says nothing about a GPU.\n")
     os.environ |= {"WANDB_MODE": "disabled", "VIDCAP_CACHE": "cache"}
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
-        rows = check([name for name in names if name != "speed"])
+        rows = [] if names == ["speed"] else check([name for name in names if name != "speed"])
         rows += gpu_speed.report() if "speed" in names else []
     return int(any("FAILED" in cell for row in rows for cell in row))
 
