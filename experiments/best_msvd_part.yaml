@@ -1,4 +1,4 @@
-# Our best recipe on 339 of MSVD's training clips; for two cores.
+# Our best recipe from scratch, on 339 of MSVD's training clips; for two cores. lora_msvd_part scores higher.
 extends: best_msvd
 data:
   class_path: vidcap.data_modules.MSVDPart
