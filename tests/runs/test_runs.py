@@ -83,7 +83,7 @@ def test_lightning_subcommands_share_the_run_and_the_command_line_wins(vidcap, m
         search, "beam_search", lambda members, *options: searches.add(options) or beam(members, *options)
     )
     vidcap("predict", *arguments, *other, "--run_dir=wide", "--data.min_word_count=1000")
-    assert searches == {(8, 9.0)}
+    assert searches == {(8, 9.0, 0.0)}
     assert all(" " in caption for caption in captions("wide/predictions.json").values())  # the checkpoint's words
     assert "model.width=16, not 32" in vidcap("test", *arguments, *other, "--model.width=32", fails=True)
     assert "'appearance' differ: size is 32" in vidcap(
